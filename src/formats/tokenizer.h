@@ -12,6 +12,12 @@ const tokenizer *tokenizer_read(const char *path, arena *memory, pirun_error *er
 /* One more than the largest id. */
 int tokenizer_size(const tokenizer *t);
 
+/* The same without the added tokens that follow the vocabulary proper. Only their literal text yields those. */
+int tokenizer_size_without_added(const tokenizer *t);
+
+/* The text of an added token, for messages; empty for any other id. */
+bytes tokenizer_added_spelling(const tokenizer *t, int32_t id);
+
 /* The id that starts a prompt. */
 int32_t tokenizer_bos(const tokenizer *t);
 

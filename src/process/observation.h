@@ -21,6 +21,7 @@ typedef enum {
 struct processor {
     const recipe *recipe;
     const tokenizer *tokenizer;
+    int vocabulary; /* the token table's rows */
     const logger *log;
     token_list state_lead, state_trail;
     atomic_bool warned[WARNING_COUNT];
@@ -55,6 +56,9 @@ static inline bool first_warning(const observation *o, int kind)
 
 /* The bytes that `prompt` needs. */
 size_t prompt_capacity(const recipe *r);
+
+/* Refuses an added token that the network has no embedding for. */
+bool check_tokens_in_table(const processor *p, token_list tokens, pirun_error *err);
 
 /* The steps, in order. The request has been through request_read. */
 bool prepare_state(observation *o, const pirun_request *request, pirun_error *err);

@@ -1,15 +1,15 @@
 #include "process/observation.h"
 #include "process/request.h"
 
+/* Added tokens may lie past the table, as PaliGemma's <image> does. A prompt that yields one is refused. */
 static bool check_vocabulary(const tokenizer *t, int vocabulary, const logger *log, pirun_error *err)
 {
     int size = tokenizer_size(t);
-    if (size > vocabulary)
-        return fail(
-            err, PIRUN_BAD_FILE,
-            "the tokenizer has %d tokens, but the checkpoint's token table has only %d; give the tokenizer that "
-            "it was trained with",
-            size, vocabulary);
+    if (tokenizer_size_without_added(t) > vocabulary || tokenizer_bos(t) >= vocabulary)
+        return fail(err, PIRUN_BAD_FILE,
+                    "the tokenizer has %d tokens, but the checkpoint's token table has only %d; give the tokenizer "
+                    "that it was trained with",
+                    size, vocabulary);
     if (size < vocabulary)
         log_warning(log,
                     "the tokenizer has %d tokens, but the checkpoint's token table has %d; check that it is the one "
@@ -32,7 +32,12 @@ static bool encode_fragment(const processor *p, const char *fragment, token_list
         tokens->ids = arena_copy(memory, ids, (size_t)tokens->count, sizeof *ids, err);
     }
     arena_free(&scratch);
-    return tokens->ids != NULL;
+    if (!tokens->ids)
+        return false;
+    if (check_tokens_in_table(p, *tokens, err))
+        return true;
+    err->code = PIRUN_BAD_FILE;
+    return fail_in(err, "the recipe's text around the state");
 }
 
 processor *processor_open(const recipe *r, const tokenizer *t, int vocabulary, const logger *log, arena *memory,
@@ -43,6 +48,7 @@ processor *processor_open(const recipe *r, const tokenizer *t, int vocabulary, c
         return NULL;
     p->recipe = r;
     p->tokenizer = t;
+    p->vocabulary = vocabulary;
     p->log = log;
     bool ok = encode_fragment(p, r->prompt.state_lead, &p->state_lead, memory, err) &&
               encode_fragment(p, r->prompt.state_trail, &p->state_trail, memory, err);

@@ -92,6 +92,20 @@ static int append_tokens(observation *o, bytes source)
     return count;
 }
 
+bool check_tokens_in_table(const processor *p, token_list tokens, pirun_error *err)
+{
+    for (int i = 0; i < tokens.count; i++) {
+        if (tokens.ids[i] < p->vocabulary)
+            continue;
+        bytes spelling = tokenizer_added_spelling(p->tokenizer, tokens.ids[i]);
+        return fail_request(err,
+                            "the prompt has the token %.*s (id %d), but the checkpoint's token table has only %d rows; "
+                            "remove that text from the prompt",
+                            (int)spelling.size, spelling.data, tokens.ids[i], p->vocabulary);
+    }
+    return true;
+}
+
 bool prepare_prompt(observation *o, const pirun_request *request, pirun_error *err)
 {
     const recipe_prompt *prompt = &o->recipe->prompt;
@@ -114,5 +128,5 @@ bool prepare_prompt(observation *o, const pirun_request *request, pirun_error *e
         warn_once(o, WARNING_TRUNCATED, "the prompt is truncated from %d tokens to the policy's %d%s; shorten the task",
                   needed, prompt->max_tokens,
                   strstr(prompt->template, "{state}") ? ", and the state is near its end" : "");
-    return true;
+    return check_tokens_in_table(o->processor, (token_list){o->inputs.tokens, o->inputs.token_count}, err);
 }

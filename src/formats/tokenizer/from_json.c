@@ -163,6 +163,7 @@ static bool add_literal(tokenizer *t, const cJSON *token, arena *memory, pirun_e
 static bool read_added_tokens(tokenizer *t, const cJSON *tokens, arena *memory, pirun_error *err)
 {
     size_t count = (size_t)cJSON_GetArraySize(tokens);
+    t->added_from = t->size;
     if (!piece_map_open(&t->raw_literals, count, memory, err) || !piece_map_open(&t->literals, count, memory, err))
         return false;
     for (const cJSON *token = tokens ? tokens->child : NULL; token; token = token->next)

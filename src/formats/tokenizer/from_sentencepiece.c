@@ -103,6 +103,7 @@ bool tokenizer_from_sentencepiece(tokenizer *t, bytes source, arena *memory, pir
     for (bytes rest = source; wire_next(&rest, &f);)
         if (f.number == MODEL_PIECE && !add_piece(t, f.content, t->size, memory, err))
             return false;
+    t->added_from = t->size;
     for (bytes rest = source; wire_next(&rest, &f);)
         if (f.number == MODEL_PIECE && type_of(f.content) == TYPE_UNUSED &&
             !check_unreachable(t, wire_field_or(f.content, PIECE_SPELLING, 0).content, err))

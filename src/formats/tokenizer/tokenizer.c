@@ -65,6 +65,25 @@ int tokenizer_size(const tokenizer *t)
     return t->size;
 }
 
+int tokenizer_size_without_added(const tokenizer *t)
+{
+    return t->added_from;
+}
+
+static bytes find_spelling(const piece_map *map, int32_t id)
+{
+    for (size_t i = 0; i <= map->mask; i++)
+        if (map->slots[i].spelling && map->slots[i].id == id)
+            return (bytes){map->slots[i].spelling, map->slots[i].length};
+    return (bytes){"", 0};
+}
+
+bytes tokenizer_added_spelling(const tokenizer *t, int32_t id)
+{
+    bytes spelling = find_spelling(&t->raw_literals, id);
+    return spelling.size > 0 ? spelling : find_spelling(&t->literals, id);
+}
+
 int32_t tokenizer_bos(const tokenizer *t)
 {
     return t->bos;

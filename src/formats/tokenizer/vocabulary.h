@@ -39,7 +39,7 @@ struct tokenizer {
     int32_t byte_ids[256];          /* for characters that have no piece */
     int32_t unknown, bos;
     bool fuse_unknown;
-    int size;
+    int size, added_from; /* ids from `added_from` on are only in a tokenizer.json's added_tokens */
 };
 
 bool piece_map_open(piece_map *map, size_t capacity, arena *memory, pirun_error *err);
