@@ -123,7 +123,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--pirun", default=str(HERE.parent / "build/pirun"))
-    parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has lerobot[pi] 0.6.1")
+    parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has lerobot[pi] 0.7.1")
     parser.add_argument("--config", action="append", help="pirun's flags, after another MODEL if any; may be repeated")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--runs", type=int, default=2, help="timed calls in each round, after one to warm up")

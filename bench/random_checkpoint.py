@@ -257,6 +257,8 @@ def write_checkpoint(folder: Path, policy: Policy) -> None:
             if "norm_map" in step["config"]:
                 step["state_file"] = f"{name}_step_{i}_{step['registry_name']}.safetensors"
                 tensor_file.write(folder / step["state_file"], statistics(policy))
+            if "tokenizer_name" in step["config"]:  # or LeRobot would look for the folder where it was started
+                step["artifacts"] = {"tokenizer_name": "tokenizer"}
         (folder / f"{name}.json").write_text(json.dumps({"name": name, "steps": steps}, indent=2))
     write_weights(folder / "model.safetensors", policy)
 

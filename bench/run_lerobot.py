@@ -25,9 +25,16 @@ import workload
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.policies.utils import prepare_observation_for_inference
-from random_checkpoint import EXPERT, LANGUAGE, VISION
+from random_checkpoint import EXPERT, LANGUAGE, PALIGEMMA
 
+VISION = f"{PALIGEMMA}.model.vision_tower"
 Tensors = dict[str, tensor_file.Stored]
+
+
+def index_weights(checkpoint: Path) -> Tensors:
+    """By the names of LeRobot's parameters. It reads the vision tower's with or without `vision_model`."""
+    tensors = tensor_file.index(checkpoint / "model.safetensors")
+    return {name.replace(f"{VISION}.vision_model.", f"{VISION}."): stored for name, stored in tensors.items()}
 
 
 def count_layers(tensors: Tensors, prefix: str) -> int:
@@ -57,8 +64,8 @@ def sized_like(tensors: Tensors, module: Any, config: Any) -> Any:
     )
 
 
-def load_policy(checkpoint: Path, config: Any) -> Any:
-    tensors = tensor_file.index(checkpoint / "model.safetensors")
+def build_empty_policy(tensors: Tensors, config: Any) -> Any:
+    """A policy of these tensors' sizes, whose parameters take no memory until they are assigned."""
     policy_class = get_policy_class(config.type)
     # Only parameters go to the meta device: buffers such as RoPE's frequencies are in no file, and must be real.
     on_meta = torch.nn.modules.module.register_module_parameter_registration_hook(
@@ -69,7 +76,12 @@ def load_policy(checkpoint: Path, config: Any) -> Any:
         sized_like(tensors, import_module(policy_class.__module__), config),
         mock.patch.object(torch.nn.Module, "to", lambda self, *_args, **_keywords: self),
     ):
-        policy = policy_class(config)
+        return policy_class(config)
+
+
+def load_policy(checkpoint: Path, config: Any) -> Any:
+    tensors = index_weights(checkpoint)
+    policy = build_empty_policy(tensors, config)
     policy.model.paligemma_with_expert.paligemma.lm_head = None
     policy.model.paligemma_with_expert.gemma_expert.lm_head = None
     weights = {
@@ -84,10 +96,9 @@ def load_policy(checkpoint: Path, config: Any) -> Any:
 class Runner:
     def __init__(self, checkpoint: Path) -> None:
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.device, config.dtype, config.compile_model = "cpu", "float32", False
+        config.device, config.dtype, config.compile_model = "cpu", torch.float32, False
         self.policy = load_policy(checkpoint, config)
-        overrides = {"tokenizer_processor": {"tokenizer_name": str(checkpoint / "tokenizer")}}
-        self.before, self.after = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=overrides)
+        self.before, self.after = make_pre_post_processors(config, str(checkpoint))
 
     def infer(self, observation: workload.Observation) -> dict[str, Any]:
         with torch.inference_mode():
