@@ -148,6 +148,12 @@ typedef enum {
     PIRUN_RTC_ZEROS = 4
 } pirun_rtc_schedule;
 
+typedef enum {
+    PIRUN_RTC_MODE_DEFAULT = 0, /* guided if the request has a guidance setting, else the recipe's */
+    PIRUN_RTC_GUIDED = 1,       /* steers the sampling towards the previous chunk; any policy can do it */
+    PIRUN_RTC_TRAINED = 2       /* keeps `delay` rows as they are; for a policy trained with an action prefix */
+} pirun_rtc_mode;
+
 typedef struct {
     size_t size;
     const char *prompt; /* NULL for the recipe's default, if it has one */
@@ -166,9 +172,10 @@ typedef struct {
     const float *previous;
     size_t previous_rows; /* each of `action_width` values */
     int delay;            /* how many of them the robot will play during this call */
-    int rtc_horizon;      /* these three steer a policy that was not trained with an action prefix */
+    int rtc_horizon;      /* these three are the guidance settings; in trained mode they are an error */
     pirun_rtc_schedule rtc_schedule;
     double rtc_guidance;
+    pirun_rtc_mode rtc_mode;
 } pirun_request;
 
 /* ---- Inference ---- */

@@ -89,6 +89,17 @@ static const flag *find_flag(const command *c, const char *word, const char **ne
     return NULL;
 }
 
+/* Where a word is part of several flags' names, as `mode` is, its value may tell which was meant. */
+static const char *flag_that_lists(const command *c, const char *word, const char *value)
+{
+    text name = name_in(word);
+    for (int i = 0; value && strlen(value) > 2 && i < COMMAND_MAX_GROUPS && c->groups[i]; i++)
+        for (const flag *f = c->groups[i]->flags; f->name; f++)
+            if (text_ends_with(f->name, name.s) && strstr(f->help, value))
+                return f->name;
+    return NULL;
+}
+
 static bool is_flag(const command *c, const char *word)
 {
     const char *nearest;
@@ -125,6 +136,8 @@ static bool read_flag(const command *c, char *const *words, int *at, arena *memo
     const flag *f = find_flag(c, word, &nearest);
     if (!f) {
         error_set(err, PIRUN_BAD_ARGUMENT, "%s has no flag %.*s", c->name, (int)strcspn(word, "="), word);
+        const char *by_value = flag_that_lists(c, word, equals ? equals + 1 : words[*at + 1]);
+        nearest = by_value ? by_value : nearest;
         return nearest ? fail_also(err, "; did you mean --%s?", nearest) : false;
     }
     argument *item = &args->items[args->count++];

@@ -1,5 +1,6 @@
 #include "cli/observation.h"
 
+#include "cli/rtc_names.h"
 #include "formats/npy.h"
 #include "image/picture.h"
 
@@ -26,7 +27,8 @@ const flag_group chunking_flags = {
     (const flag[]){
         {"previous", "FILE.npy", "the unplayed rows of the previous chunk, in robot units"},
         {"delay", "N", "how many of them the robot plays during this call (default: 0)"},
-        {"rtc-horizon", "N", "the row at which the pull towards them ends"},
+        {"rtc-mode", "MODE", "guided, or trained for a policy that learnt an action prefix (default: the recipe's)"},
+        {"rtc-horizon", "N", "the row at which the pull towards them ends; it and the next two imply guided"},
         {"rtc-schedule", "NAME", "how that pull fades: linear, exp, ones or zeros"},
         {"rtc-guidance", "W", "the limit on its weight"},
         {0},
@@ -163,16 +165,17 @@ static bool read_previous(const arguments *args, arena *memory, given_observatio
             return fail(err, PIRUN_BAD_ARGUMENT, "--%s has no effect without --previous FILE.npy", f->name);
     if (!path)
         return true;
-    static const char *const schedules[] = {"linear", "exp", "ones", "zeros", NULL}; /* as in pirun_rtc_schedule */
     pirun_request *request = &given->request;
-    int schedule = -1;
+    int schedule = -1, mode = -1;
     npy_matrix previous;
     if (!flag_int(args, "delay", 0, INT_MAX, &request->delay, err) ||
         !flag_int(args, "rtc-horizon", 1, INT_MAX, &request->rtc_horizon, err) ||
-        !flag_choice(args, "rtc-schedule", schedules, &schedule, err) ||
+        !flag_choice(args, "rtc-mode", RTC_MODES, &mode, err) ||
+        !flag_choice(args, "rtc-schedule", RTC_SCHEDULES, &schedule, err) ||
         !flag_positive(args, "rtc-guidance", &request->rtc_guidance, err) || !npy_read(path, memory, &previous, err))
         return false;
-    request->rtc_schedule = schedule < 0 ? PIRUN_RTC_DEFAULT : (pirun_rtc_schedule)(PIRUN_RTC_LINEAR + schedule);
+    request->rtc_mode = (pirun_rtc_mode)(mode + 1);
+    request->rtc_schedule = (pirun_rtc_schedule)(schedule + 1);
     request->previous = previous.values;
     request->previous_rows = (size_t)previous.rows;
     given->previous_cols = previous.cols;

@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/description.h"
+#include "cli/rtc_names.h"
 #include "cli/timings.h"
 #include "commands/commands.h"
 #include "demo/animation.h"
@@ -25,6 +26,7 @@ static const flag_group demo_flags = {
         {"withhold", "INPUT", "prompt, to name no colour, or image, to send a black one"},
         {"delay", "N", "steps that the arm moves on while each chunk is computed (default: 0)"},
         {"rtc", NULL, "use real-time chunking: steer each chunk towards the rest of the last"},
+        {"rtc-mode", "MODE", "with --rtc: guided, or trained for a policy that learnt an action prefix"},
         {"animation", "FILE.gif", "where to write the first six episodes (default: pirun-demo.gif)"},
         {"no-animation", NULL, "write no animation"},
         JSON_FLAG,
@@ -100,6 +102,17 @@ static bool plan_from_flags(const arguments *args, demo_plan *plan, pirun_error 
               (!plan->rules.prompt || find_target(&plan->rules, err)) && choose_animation(args, &plan->animation, err);
     plan->rules.withheld = (withheld_input)withheld;
     return ok;
+}
+
+static bool choose_rtc_mode(const arguments *args, const driver *d, episode_rules *rules, pirun_error *err)
+{
+    if (flag_text(args, "rtc-mode") && !rules->rtc)
+        return fail(err, PIRUN_BAD_ARGUMENT, "--rtc-mode has no effect without --rtc");
+    int mode = text_find(RTC_MODES, string_at(d->policy.description, "recipe.sampling.rtc_mode"));
+    if (!flag_choice(args, "rtc-mode", RTC_MODES, &mode, err))
+        return false;
+    rules->rtc_mode = (pirun_rtc_mode)(mode + 1);
+    return true;
 }
 
 static bool check_delay(const demo_plan *plan, const driver *d, pirun_error *err)
@@ -225,7 +238,8 @@ static bool run_demo(const arguments *args, arena *memory, pirun_error *err)
     tally t = {0};
     const pirun_options *options = options_from_flags(args, memory, err);
     if (!options || !plan_from_flags(args, &plan, err) || !driver_open(args->model, options, memory, &d, err) ||
-        !check_delay(&plan, &d, err) || !play(&d, &plan, memory, &t, err))
+        !choose_rtc_mode(args, &d, &plan.rules, err) || !check_delay(&plan, &d, err) ||
+        !play(&d, &plan, memory, &t, err))
         return false;
     cJSON *result = summarize(&d, &plan, &t);
     if (flag_is_on(args, "json") || !result)

@@ -10,6 +10,7 @@ static const flag_group content_flags = {
     (const flag[]){
         {"cameras", "KEY,KEY|all", "the cameras that get an input (default: all that the policy was trained with)"},
         {"max-tokens", "N", "the padded prompt's length (default: the policy's); a shorter one is faster"},
+        {"rtc-mode", "MODE", "the real-time chunking that the file can do: guided, trained or all"},
         {"require-inputs", NULL,
          "make no input optional, for OpenVINO, TensorRT and Core ML, which may fix its default"},
         {"external-data", NULL, "put the weights in a second file even if they fit in 2 GB"},

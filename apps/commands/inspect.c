@@ -99,12 +99,24 @@ static void print_state(const cJSON *d)
     }
 }
 
+static void print_rtc_modes(const cJSON *d)
+{
+    text modes = list_at(d, "rtc_modes");
+    say("  Real-time chunking: %s", modes.s[0] ? modes.s : "none");
+    if (cJSON_GetArraySize(value_at(d, "rtc_modes")) > 1)
+        say(" (by default %s)", string_at(d, "recipe.sampling.rtc_mode"));
+    if (number_at(d, "recipe.sampling.max_delay") > 0)
+        say("; trained for delays of up to %.0f rows", number_at(d, "recipe.sampling.max_delay"));
+    say("\n");
+}
+
 static void print_actions(const cJSON *d)
 {
     int width = (int)number_at(d, "recipe.actions.width");
     say("\nActions\n  %.0f rows of %d values, from %.0f flow steps\n", number_at(d, "recipe.actions.horizon"), width,
         number_at(d, "recipe.sampling.steps"));
     print_columns(d, "recipe.actions", 0, width);
+    print_rtc_modes(d);
     const char *robot = string_at(d, "recipe.robot");
     if (robot[0] && !text_equal(robot, "plain"))
         say("  The ranges of state and actions are in the policy's units; the %s adapter converts the robot's.\n",

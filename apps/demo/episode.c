@@ -79,7 +79,8 @@ bool episode_play(const driver *d, const episode_rules *rules, uint64_t seed, ep
         if (rules->rtc && asked_at > 0) {
             request.previous = d->last_chunk + (size_t)d->period * SIM_JOINTS;
             request.previous_rows = (size_t)(d->policy.horizon - d->period);
-            request.rtc_horizon = d->policy.horizon - d->period;
+            request.rtc_mode = rules->rtc_mode;
+            request.rtc_horizon = rules->rtc_mode == PIRUN_RTC_GUIDED ? d->policy.horizon - d->period : 0;
             request.delay = delay;
         }
         if (!ask(d, rules, &world, request, e, err))

@@ -12,6 +12,7 @@ typedef struct {
     withheld_input withheld;
     int delay; /* the steps that pass between an observation and its chunk */
     bool rtc;
+    pirun_rtc_mode rtc_mode;
 } episode_rules;
 
 typedef struct {

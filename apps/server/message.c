@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "cli/description.h"
+#include "cli/rtc_names.h"
 
 #include <limits.h>
 
@@ -16,6 +17,7 @@ typedef enum {
     FIELD_PREVIOUS,
     FIELD_PLAYED,
     FIELD_DELAY,
+    FIELD_RTC_MODE,
     FIELD_RTC_HORIZON,
     FIELD_RTC_SCHEDULE,
     FIELD_RTC_GUIDANCE,
@@ -23,8 +25,8 @@ typedef enum {
 } field;
 
 static const char *const FIELD_NAMES[FIELD_COUNT] = {
-    "prompt", "task",  "id",          "seed",         "noise",        "previous",
-    "played", "delay", "rtc_horizon", "rtc_schedule", "rtc_guidance",
+    "prompt", "task",  "id",       "seed",        "noise",        "previous",
+    "played", "delay", "rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance",
 };
 
 /* Whoever sends one of these takes real-time chunking to be on, so ignoring it would hide that it is not. */
@@ -34,6 +36,7 @@ static const char *const UPSTREAM_FIELDS[] = {"prev_chunk_left_over", "inference
 typedef struct {
     const cJSON *cameras, *ignored_cameras, *states;
     int horizon, action_width, noise_width;
+    bool recorded;
     arena *memory;
     pirun_error *err;
     decoded_message *out;
@@ -99,11 +102,8 @@ static const void *pixels_of(decoder *d, const wire_array *array)
     return floats;
 }
 
-static bool read_image(decoder *d, const char *name, const wire_value *value)
+static bool add_pixels(decoder *d, const char *name, wire_array array)
 {
-    wire_array array;
-    if (!wire_read_array(value, &array, d->err))
-        return false;
     wire_shape_squeeze(&array.shape, 3);
     const size_t *axes = array.shape.axes;
     if (array.shape.rank != 3 || (axes[0] != CHANNELS && axes[2] != CHANNELS))
@@ -124,19 +124,30 @@ static bool read_image(decoder *d, const char *name, const wire_value *value)
     return image->pixels;
 }
 
-/* In colour, with or without alpha. Depth maps, and tables such as a list of poses, are not. */
-static bool looks_like_image(const wire_value *value)
+static bool read_image(decoder *d, const char *name, const wire_value *value)
 {
-    enum { SMALLEST_SIDE = 8 };
     wire_array array;
-    pirun_error unseen;
-    if (!wire_is_array(value) || !wire_read_array(value, &array, &unseen))
+    return wire_read_array(value, &array, d->err) && add_pixels(d, name, array);
+}
+
+/* Whether the last three axes are a colour image's, with or without alpha. Depth maps, and tables such as a list of
+ * poses, are not. Bytes may also hold several frames, joined along the channels. */
+static bool holds_images(const wire_shape *shape, bool of_bytes)
+{
+    enum { SMALLEST_SIDE = 8, MOST_CHANNELS = 48 };
+    if (shape->rank < 3 || shape->count == 0)
         return false;
-    wire_shape_squeeze(&array.shape, 3);
-    const size_t *axes = array.shape.axes;
+    const size_t *axes = shape->axes + shape->rank - 3;
     size_t channels = MIN(axes[0], axes[2]);
-    return array.shape.rank == 3 && (channels == CHANNELS || channels == CHANNELS + 1) &&
-           MIN(axes[1], MAX(axes[0], axes[2])) >= SMALLEST_SIDE;
+    bool joined = of_bytes && channels % CHANNELS == 0 && channels <= MOST_CHANNELS;
+    bool coloured = channels == CHANNELS || channels == CHANNELS + 1 || joined;
+    return coloured && MIN(axes[1], MAX(axes[0], axes[2])) >= SMALLEST_SIDE;
+}
+
+/* It goes on without pixels, for the policy to refuse with the names that it expected. */
+static bool add_unknown_image(decoder *d, const char *key)
+{
+    return d->recorded || add_image(d, key);
 }
 
 static bool read_state(decoder *d, const char *name, const wire_value *value)
@@ -157,19 +168,98 @@ static bool read_state(decoder *d, const char *name, const wire_value *value)
 
 /* ---- The walk ---- */
 
+typedef enum { KEY_UNKNOWN, KEY_CAMERA, KEY_STATE, KEY_IGNORED } key_kind;
+
+/* Sets `name` for a camera or a state. */
+static key_kind look_up(const decoder *d, const char *key, const char **name)
+{
+    for (int loosely = 0; loosely < 2; loosely++) {
+        const char *camera = name_among(key, d->cameras, loosely), *state = name_among(key, d->states, loosely);
+        *name = camera ? camera : state;
+        if (*name)
+            return camera ? KEY_CAMERA : KEY_STATE;
+        if (is_listed(key, d->ignored_cameras, loosely))
+            return KEY_IGNORED;
+    }
+    return KEY_UNKNOWN;
+}
+
+/* Appends "/INDEX" to the `length` bytes of `key`, and returns the new length, or 0 if it does not fit. */
+static size_t name_item(decoder *d, char *key, size_t length, size_t index)
+{
+    size_t longer = length + (size_t)snprintf(key + length, LONGEST_KEY + 1 - length, "/%zu", index);
+    return longer <= LONGEST_KEY ? longer : fail_wire(d->err, "a key has more than %d bytes", LONGEST_KEY);
+}
+
+/* Frames that are stacked under one key are the cameras KEY/0, KEY/1 and so on. */
+static bool read_frames(decoder *d, wire_array stack, char *key, size_t length)
+{
+    wire_shape_squeeze(&stack.shape, 3);
+    if (stack.shape.rank == 3)
+        return add_unknown_image(d, key);
+    wire_array frame = stack;
+    frame.shape.count /= stack.shape.axes[0];
+    frame.shape.axes[0] = 1;
+    for (size_t i = 0; i < stack.shape.axes[0]; i++, frame.data += frame.shape.count * frame.item_size) {
+        size_t longer = name_item(d, key, length, i);
+        if (longer == 0)
+            return false;
+        const char *camera;
+        key_kind kind = look_up(d, key, &camera);
+        if (kind == KEY_CAMERA && !add_pixels(d, camera, frame))
+            return fail_in(d->err, "%s", key);
+        if (kind != KEY_CAMERA && kind != KEY_IGNORED && !read_frames(d, frame, key, longer))
+            return false;
+    }
+    return true;
+}
+
+static bool read_entry(decoder *d, const wire_value *value, char *key, size_t length);
+
+/* A list's items are named as stacked frames are, unless it is only numbers. */
+static bool read_list(decoder *d, const wire_value *list, char *key, size_t length)
+{
+    wire_shape shape;
+    if (wire_is_list_of_numbers(list, &shape))
+        return !holds_images(&shape, false) || add_unknown_image(d, key);
+    for (uint32_t i = 0; i < list->via.array.size; i++) {
+        size_t longer = name_item(d, key, length, i);
+        if (longer == 0 || !read_entry(d, &list->via.array.ptr[i], key, longer))
+            return false;
+    }
+    return true;
+}
+
 static bool read_map(decoder *d, const wire_value *map, char *key, size_t length);
+
+/* What no input is called is ignored, as in openpi, but never a picture within it. */
+static bool read_unknown(decoder *d, const wire_value *value, char *key, size_t length)
+{
+    if (wire_is_plain_map(value)) {
+        key[length] = '/';
+        return read_map(d, value, key, length + 1);
+    }
+    if (value->type == MSGPACK_OBJECT_ARRAY)
+        return read_list(d, value, key, length);
+    wire_array array;
+    pirun_error unseen;
+    if (!wire_is_array(value) || !wire_read_array(value, &array, &unseen))
+        return true;
+    bool of_bytes = array.kind == 'u' && array.item_size == 1;
+    return !holds_images(&array.shape, of_bytes) || read_frames(d, array, key, length);
+}
 
 static bool read_entry(decoder *d, const wire_value *value, char *key, size_t length)
 {
     bool absent = value->type == MSGPACK_OBJECT_NIL;
-    for (int loosely = 0; loosely < 2; loosely++) {
-        const char *camera = name_among(key, d->cameras, loosely), *state = name_among(key, d->states, loosely);
-        if (camera || state)
-            return absent || (camera ? read_image(d, camera, value) : read_state(d, state, value)) ||
-                   fail_in(d->err, "%s", key);
-        if (is_listed(key, d->ignored_cameras, loosely))
-            return true;
-    }
+    const char *name;
+    key_kind kind = look_up(d, key, &name);
+    if (kind == KEY_IGNORED || (kind != KEY_UNKNOWN && absent))
+        return true;
+    if (kind == KEY_CAMERA)
+        return read_image(d, name, value) || fail_in(d->err, "%s", key);
+    if (kind == KEY_STATE)
+        return read_state(d, name, value) || fail_in(d->err, "%s", key);
     for (field f = 0; f < FIELD_COUNT; f++) {
         if (!text_equal(key, FIELD_NAMES[f]))
             continue;
@@ -181,11 +271,7 @@ static bool read_entry(decoder *d, const wire_value *value, char *key, size_t le
     if (!absent && text_find(UPSTREAM_FIELDS, key) >= 0)
         return fail_wire(
             d->err, "%s is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon", key);
-    if (wire_is_plain_map(value)) {
-        key[length] = '/';
-        return read_map(d, value, key, length + 1);
-    }
-    return !looks_like_image(value) || add_image(d, key);
+    return read_unknown(d, value, key, length);
 }
 
 /* `key` starts with the `length` bytes of the path to `map`. */
@@ -231,15 +317,14 @@ static bool read_row_count(decoder *d, const wire_value *value, int min, int *co
     return ok;
 }
 
-static bool read_schedule(decoder *d, const wire_value *value, pirun_request *request)
+/* Gives the name's position plus 1, as pirun.h numbers them. */
+static bool read_choice(decoder *d, const wire_value *value, const char *const *names, int *number)
 {
-    static const char *const schedules[] = {"linear", "exp", "ones", "zeros", NULL}; /* as in pirun_rtc_schedule */
     const char *name = wire_read_text(value, d->memory, d->err);
     if (!name)
         return false;
-    request->rtc_schedule = (pirun_rtc_schedule)(PIRUN_RTC_LINEAR + text_find(schedules, name));
-    return request->rtc_schedule != PIRUN_RTC_DEFAULT ||
-           fail_wire(d->err, "expected one of %s, but found '%.40s'", text_join(schedules).s, name);
+    *number = 1 + text_find(names, name);
+    return *number > 0 || fail_wire(d->err, "expected one of %s, but found '%.40s'", text_join(names).s, name);
 }
 
 static bool read_field(decoder *d, field f, const wire_value *value)
@@ -260,30 +345,47 @@ static bool read_field(decoder *d, field f, const wire_value *value)
     case FIELD_PLAYED: return read_row_count(d, value, 0, &d->out->played);
     case FIELD_DELAY: return read_row_count(d, value, 0, &request->delay);
     case FIELD_RTC_HORIZON: return read_row_count(d, value, 1, &request->rtc_horizon);
-    case FIELD_RTC_SCHEDULE: return read_schedule(d, value, request);
+    case FIELD_RTC_MODE: return read_choice(d, value, RTC_MODES, (int *)&request->rtc_mode);
+    case FIELD_RTC_SCHEDULE: return read_choice(d, value, RTC_SCHEDULES, (int *)&request->rtc_schedule);
     default: /* To the library 0 means the default, which is not what a client that sends it means. */
         return wire_read_number(value, &request->rtc_guidance, d->err) &&
                (request->rtc_guidance > 0 || fail_wire(d->err, "expected a number above 0"));
     }
 }
 
+static bool is_given(const decoder *d, field f)
+{
+    return d->fields[f] && d->fields[f]->type != MSGPACK_OBJECT_NIL;
+}
+
+/* A client that never names a previous chunk takes real-time chunking to be on, and it is not. */
+static bool check_chunking_applies(const decoder *d)
+{
+    if (d->fields[FIELD_PREVIOUS] || d->fields[FIELD_PLAYED] || d->recorded)
+        return true;
+    for (field f = FIELD_DELAY; f <= FIELD_RTC_GUIDANCE; f++)
+        if (f == FIELD_DELAY ? d->out->request.delay > 0 : is_given(d, f))
+            return fail_wire(d->err,
+                             "%s has no effect without previous or played; send previous as nil if there is none",
+                             FIELD_NAMES[f]);
+    return true;
+}
+
 static bool read_fields(decoder *d)
 {
     for (field f = 0; f < FIELD_COUNT; f++)
-        if (d->fields[f] && d->fields[f]->type != MSGPACK_OBJECT_NIL && !read_field(d, f, d->fields[f]))
+        if (is_given(d, f) && !read_field(d, f, d->fields[f]))
             return fail_in(d->err, "%s", FIELD_NAMES[f]);
     const pirun_request *request = &d->out->request;
     if (request->noise && request->use_seed)
         return fail_wire(d->err, "noise and seed both choose the noise; send only one");
     if (request->previous && d->out->played >= 0)
         return fail_wire(d->err, "previous and played both give the previous chunk; send only one");
-    if (request->delay > 0 && !d->fields[FIELD_PREVIOUS] && !d->fields[FIELD_PLAYED])
-        return fail_wire(d->err,
-                         "delay has no effect without previous or played; send previous as nil if there is none");
-    return true;
+    return check_chunking_applies(d);
 }
 
-bool message_decode(bytes message, const cJSON *description, arena *memory, decoded_message *decoded, pirun_error *err)
+bool message_decode(bytes message, message_origin origin, const cJSON *description, arena *memory,
+                    decoded_message *decoded, pirun_error *err)
 {
     decoder d = {
         .cameras = value_at(description, "recipe.cameras"),
@@ -292,6 +394,7 @@ bool message_decode(bytes message, const cJSON *description, arena *memory, deco
         .horizon = (int)number_at(description, "recipe.actions.horizon"),
         .action_width = (int)number_at(description, "recipe.actions.width"),
         .noise_width = (int)number_at(description, "recipe.actions.padded_width"),
+        .recorded = origin == MESSAGE_RECORDED,
         .memory = memory,
         .err = err,
         .out = decoded,

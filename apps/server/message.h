@@ -9,6 +9,10 @@ typedef struct {
     int played;            /* the rows of its last reply that the client has played, or -1 */
 } decoded_message;
 
+/* A server has answered a recorded message already, so what that server set aside is set aside again, not refused. */
+typedef enum { MESSAGE_LIVE, MESSAGE_RECORDED } message_origin;
+
 /* `description` is pirun_policy_describe's, and names the cameras and states. An image under another name is passed on
  * without its pixels, for pirun_infer to refuse with the names that it expected. */
-bool message_decode(bytes message, const cJSON *description, arena *memory, decoded_message *decoded, pirun_error *err);
+bool message_decode(bytes message, message_origin origin, const cJSON *description, arena *memory,
+                    decoded_message *decoded, pirun_error *err);

@@ -111,6 +111,20 @@ static bool read_actions(recording *r, const wire_value *entry, pirun_error *err
     return !previous || request->previous || fail_in(err, "previous");
 }
 
+/* A recording whose recipe names no mode comes from a server that had one for each policy, whatever a request said. */
+static void settle_rtc_mode(const cJSON *description, pirun_request *request)
+{
+    if (value_at(description, "recipe.sampling.rtc_mode"))
+        return;
+    request->rtc_mode = PIRUN_RTC_GUIDED;
+    if (number_at(description, "recipe.sampling.max_delay") == 0)
+        return;
+    request->rtc_mode = PIRUN_RTC_TRAINED;
+    request->rtc_horizon = 0;
+    request->rtc_schedule = PIRUN_RTC_DEFAULT;
+    request->rtc_guidance = 0;
+}
+
 static bool read_step(recording *r, const wire_value *entry, pirun_error *err)
 {
     recorded_step *step = &r->step;
@@ -118,10 +132,11 @@ static bool read_step(recording *r, const wire_value *entry, pirun_error *err)
     bytes message = wire_bytes(wire_field(entry, "request"));
     if (!message.data)
         return fail_wire(err, "it has no request");
-    if (!message_decode(message, r->description, &r->step_memory, &decoded, err))
+    if (!message_decode(message, MESSAGE_RECORDED, r->description, &r->step_memory, &decoded, err))
         return false;
     pirun_request *request = &step->request;
     *request = decoded.request;
+    settle_rtc_mode(r->description, request);
     if (!request->prompt)
         request->prompt = cJSON_GetStringValue(value_at(r->description, "recipe.prompt.fallback"));
     request->use_seed = !request->noise;

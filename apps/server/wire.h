@@ -58,6 +58,9 @@ void wire_shape_squeeze(wire_shape *shape, int rank);
 /* Such as "[224, 224, 3]". */
 text wire_shape_text(const wire_shape *shape);
 
+/* Whether it is lists down to plain numbers, going by the first item of each; and if so, their shape. */
+bool wire_is_list_of_numbers(const wire_value *list, wire_shape *shape);
+
 /* An array of any real type, a scalar, or lists of those; at most `limit` numbers. */
 const double *wire_read_numbers(const wire_value *value, size_t limit, arena *memory, wire_shape *shape,
                                 pirun_error *err);

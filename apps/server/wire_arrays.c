@@ -170,6 +170,16 @@ static bool measure(const wire_value *value, wire_shape *shape, pirun_error *err
     return ok;
 }
 
+bool wire_is_list_of_numbers(const wire_value *list, wire_shape *shape)
+{
+    const wire_value *first = list;
+    while (first->type == MSGPACK_OBJECT_ARRAY && first->via.array.size > 0)
+        first = first->via.array.ptr;
+    double number;
+    pirun_error unseen;
+    return read_scalar(first, &number, &unseen) && measure(list, shape, &unseen);
+}
+
 /* Copies what must be `count` numbers. */
 static bool copy_numbers(const wire_value *value, size_t count, double *to, pirun_error *err)
 {

@@ -114,7 +114,7 @@ static bool answer(const worker *w, job *j, arena *memory, pirun_error *err)
     double taken = platform_seconds();
     histogram_add(&metrics->waiting, taken - j->arrived);
     decoded_message decoded;
-    if (!message_decode(buffer_bytes(&j->message), w->policy.description, memory, &decoded, err) ||
+    if (!message_decode(buffer_bytes(&j->message), MESSAGE_LIVE, w->policy.description, memory, &decoded, err) ||
         !continue_last_chunk(w, j, &decoded, err))
         return false;
     pirun_request *request = &decoded.request;

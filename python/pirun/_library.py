@@ -65,6 +65,7 @@ class Request(Sized):
         ("rtc_horizon", c_int),
         ("rtc_schedule", c_int),
         ("rtc_guidance", c_double),
+        ("rtc_mode", c_int),
     )
 
 

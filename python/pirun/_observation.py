@@ -12,24 +12,17 @@ from .errors import RequestError
 
 Observation = Mapping[str, Any]
 
-FIELDS = (
-    "prompt",
-    "task",
-    "seed",
-    "noise",
-    "previous",
-    "played",
-    "delay",
-    "rtc_horizon",
-    "rtc_schedule",
-    "rtc_guidance",
-)
+RTC_SETTINGS = ("rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance")
+FIELDS = ("prompt", "task", "seed", "noise", "previous", "played", "delay", *RTC_SETTINGS)
 # Whoever gives one of these takes real-time chunking to be on, so ignoring it would hide that it is not.
 UPSTREAM_FIELDS = ("prev_chunk_left_over", "inference_delay", "execution_horizon", "action_prefix")
 SCHEDULES = ("linear", "exp", "ones", "zeros")  # as in pirun_rtc_schedule
+MODES = ("guided", "trained")  # as in pirun_rtc_mode
 MAX_DEPTH = 16
 MAX_INT = 2**31 - 1
 SMALLEST_SIDE = 8
+MOST_CHANNELS = 48
+MAX_IMAGES = 64
 
 
 def as_array(value: Any, rank: int) -> NDArray[Any]:
@@ -75,15 +68,40 @@ def as_text(value: Any) -> bytes:
     return encoded
 
 
-def looks_like_image(value: Any) -> bool:
-    """In colour, with or without alpha. Depth maps, and tables such as a list of poses, are not."""
-    shape = tuple(getattr(value, "shape", ()))
+def as_choice(value: Any, names: tuple[str, ...]) -> int:
+    """The name's position plus 1, as pirun.h numbers them."""
+    name = as_text(value).decode().lower()
+    if name not in names:
+        raise ValueError(f"expected one of {', '.join(names)}, but found {name!r}")
+    return 1 + names.index(name)
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
     if hasattr(value, "__array_interface__"):  # Pillow's images have no shape of their own
-        shape = value.__array_interface__["shape"]
-    if len(shape) < 3 or set(shape[:-3]) - {1}:
+        return tuple(value.__array_interface__["shape"])
+    return tuple(getattr(value, "shape", ()))
+
+
+def shape_of_numbers(items: Any) -> tuple[int, ...] | None:
+    """The shape of lists that go down to plain numbers, by the first item of each; None for any other list."""
+    shape: list[int] = []
+    while isinstance(items, list | tuple) and items and len(shape) < MAX_DEPTH:
+        shape.append(len(items))
+        items = items[0]
+    return tuple(shape) if isinstance(items, int | float | np.number) else None
+
+
+def holds_images(shape: tuple[int, ...], of_bytes: bool) -> bool:
+    """Whether the last three axes are a colour image's, with or without alpha.
+
+    Depth maps, and tables such as a list of poses, are not. Bytes may also hold frames joined along the channels.
+    """
+    if len(shape) < 3 or 0 in shape:
         return False
     first, middle, last = shape[-3:]
-    return min(first, last) in (3, 4) and bool(min(middle, max(first, last)) >= SMALLEST_SIDE)
+    channels = min(first, last)
+    joined = of_bytes and channels % 3 == 0 and channels <= MOST_CHANNELS
+    return (channels in (3, 4) or joined) and min(middle, max(first, last)) >= SMALLEST_SIDE
 
 
 class Inputs:
@@ -108,6 +126,7 @@ class Prepared:
     """A pirun_request, with the arrays that it points into."""
 
     def __init__(self, inputs: Inputs, observation: Observation, keywords: Mapping[str, Any]) -> None:
+        """A `previous` among the keywords, even None, says that the caller uses real-time chunking."""
         if not isinstance(observation, Mapping):
             raise RequestError(f"an observation is a dictionary, not {type(observation).__name__}")
         self.request = Request()
@@ -148,10 +167,32 @@ class Prepared:
                 raise RequestError(
                     f"{key} is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon"
                 )
-            elif isinstance(value, Mapping):
-                self._read_map(value, key + "/", depth - 1)
-            elif looks_like_image(value):  # the library refuses it, and lists the cameras
-                self._read_image(key.replace("\0", "?"), np.zeros((1, 1, 3), np.uint8))
+            else:
+                self._read_unknown(key, value, depth - 1)
+
+    def _read_unknown(self, key: str, value: Any, depth: int) -> None:
+        """What no input is called is ignored, but never a picture. Items of a list or stack are KEY/0, KEY/1, ..."""
+        if isinstance(value, Mapping):
+            self._read_map(value, key + "/", depth)
+        elif isinstance(value, list | tuple):
+            shape = shape_of_numbers(value)
+            if shape is None:
+                self._read_map(dict(enumerate(value)), key + "/", depth)
+            elif holds_images(shape, of_bytes=False):
+                self._add_unknown_image(key)
+        elif holds_images(shape_of(value), of_bytes=str(getattr(value, "dtype", "")).endswith("uint8")):
+            while len(shape_of(value)) > 3 and len(value) == 1:
+                value = value[0]
+            if len(shape_of(value)) > 3:
+                self._read_map(dict(enumerate(value)), key + "/", depth)
+            else:
+                self._add_unknown_image(key)
+
+    def _add_unknown_image(self, key: str) -> None:
+        """The library refuses it, and lists the cameras."""
+        if len(self._images) == MAX_IMAGES:
+            raise RequestError(f"the observation has more than {MAX_IMAGES} images, such as {key}")
+        self._read_image(key.replace("\0", "?"), np.zeros((1, 1, 3), np.uint8))
 
     def _read_image(self, name: str, value: Any) -> None:
         array = as_array(value, 3)
@@ -199,11 +240,10 @@ class Prepared:
                 request.delay = as_integer(value, 0)
             case "rtc_horizon":
                 request.rtc_horizon = as_integer(value, 1)
+            case "rtc_mode":
+                request.rtc_mode = as_choice(value, MODES)
             case "rtc_schedule":
-                schedule = as_text(value).decode().lower()
-                if schedule not in SCHEDULES:
-                    raise ValueError(f"expected one of {', '.join(SCHEDULES)}, but found {schedule!r}")
-                request.rtc_schedule = 1 + SCHEDULES.index(schedule)
+                request.rtc_schedule = as_choice(value, SCHEDULES)
             case "rtc_guidance":
                 request.rtc_guidance = as_numbers(value, 0, np.float64).item()
                 if not request.rtc_guidance > 0:  # to the library 0 means the default
@@ -215,5 +255,7 @@ class Prepared:
                 self._read(name, self._read_field, name, value)
         if self.request.noise and self.request.use_seed:
             raise RequestError("noise and seed both choose the noise; give only one")
-        if self.request.delay > 0 and not previous_is_named:
-            raise RequestError("delay has no effect without previous; give previous as None if there is none")
+        settings = ["delay"] if self.request.delay > 0 else []
+        settings += [name for name in RTC_SETTINGS if self._fields.get(name) is not None]
+        if settings and not previous_is_named:
+            raise RequestError(f"{settings[0]} has no effect without previous; give previous as None if there is none")

@@ -70,7 +70,8 @@ class ActionQueue:
 
         Call it once in every control period. Once an inference has failed, it raises that error until `reset`.
         """
-        prepared = None if observation is None else Prepared(self._inputs, observation, {})
+        chunking = {"previous": None}  # the queue supplies it
+        prepared = None if observation is None else Prepared(self._inputs, observation, chunking)
         action = np.empty(self._inputs.action_width, np.float32)
         with self._using() as queue:
             ready = call(

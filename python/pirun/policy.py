@@ -5,6 +5,7 @@ import json
 import time
 import weakref
 from collections.abc import Mapping
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,8 +82,9 @@ class Policy:
         *,
         noise: ArrayLike | None = None,
         seed: int | None = None,
-        previous: ArrayLike | None = None,
+        previous: ArrayLike | EllipsisType | None = ...,
         delay: int | None = None,
+        rtc_mode: str | None = None,
         rtc_horizon: int | None = None,
         rtc_schedule: str | None = None,
         rtc_guidance: float | None = None,
@@ -90,13 +92,14 @@ class Policy:
         """Returns `actions`, float32 [horizon, action_width] in robot units, and `policy_timing`.
 
         Each keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the unplayed
-        rows of the last chunk, of which the robot plays `delay` during this call.
+        rows of the last chunk, of which the robot plays `delay` during this call. At an episode's start, give it
+        as None: the other settings of real-time chunking are errors without it.
         """
         start = time.perf_counter()
-        keywords: dict[str, Any] = {"noise": noise, "seed": seed}
+        keywords: dict[str, Any] = {"noise": noise, "seed": seed, "delay": delay, "rtc_mode": rtc_mode}
         keywords |= {"rtc_horizon": rtc_horizon, "rtc_schedule": rtc_schedule, "rtc_guidance": rtc_guidance}
-        if previous is not None or delay is not None:
-            keywords |= {"previous": previous, "delay": delay}
+        if previous is not ...:
+            keywords["previous"] = previous
         prepared = Prepared(self._inputs, observation, keywords)
         actions = np.empty((self.horizon, self.action_width), np.float32)
         with self._handle.context() as context:

@@ -95,7 +95,7 @@ class RemotePolicy:
         if unknown := set(keywords) - set(FIELDS):
             raise TypeError(f"infer() got an unexpected keyword argument {unknown.pop()!r}")
         given = {name: value for name, value in keywords.items() if value is not None}
-        no_previous = {"previous": None} if "delay" in given else {}
+        no_previous = {"previous": None} if keywords.keys() & {"previous", "played"} else {}
         reply = self._exchange(_wire.pack({**no_previous, **observation, **given}))
         return reply | {"actions": np.array(reply["actions"], np.float32)}
 

@@ -48,21 +48,30 @@ static bool read_weights(reader *r, bool *adapter)
 
 /* ---- The config ---- */
 
+/* A run that names no mode and was trained with a prefix uses that, since that is what it was trained for. */
 static bool read_chunking(reader *r)
 {
-    static const char *const schedules[] = {"LINEAR", "EXP", "ONES", "ZEROS", NULL};
+    static const char *const options[] = {
+        "enabled",      "mode", "prefix_attention_schedule", "max_guidance_weight", "execution_horizon", "debug",
+        "debug_maxlen", NULL};
     recipe_sampling *s = &r->recipe->sampling;
+    if (!json_get_int(r->config, "rtc_training_max_delay", 0, RECIPE_MAX_HORIZON, &s->max_delay, r->err))
+        return false;
     const cJSON *rtc = json_field(r->config, "rtc_config");
-    const char *mode = "trained";
-    int schedule = 0;
-    if (!json_get_choice(rtc, "prefix_attention_schedule", schedules, &schedule, r->err) ||
+    int schedule = 0, mode = s->max_delay > 0;
+    if (!reader_check_options(r, rtc, options) ||
+        !json_get_choice(rtc, "prefix_attention_schedule", RTC_SCHEDULE_NAMES, &schedule, r->err) ||
         !json_get_double(rtc, "max_guidance_weight", &s->rtc_guidance, r->err) ||
         !json_get_int(rtc, "execution_horizon", 1, RECIPE_MAX_HORIZON, &s->rtc_horizon, r->err) ||
-        !json_get_string(rtc, "mode", &mode, r->err))
+        !json_get_choice(rtc, "mode", RTC_MODE_NAMES, &mode, r->err))
         return fail_in(r->err, "rtc_config");
     s->rtc_schedule = (pirun_rtc_schedule)(PIRUN_RTC_LINEAR + schedule);
-    return !text_equal(mode, "trained") ||
-           json_get_int(r->config, "rtc_training_max_delay", 0, RECIPE_MAX_HORIZON, &s->max_delay, r->err);
+    s->rtc_mode = (pirun_rtc_mode)(PIRUN_RTC_GUIDED + mode);
+    if (s->rtc_mode == PIRUN_RTC_GUIDED || s->max_delay > 0)
+        return true;
+    s->rtc_mode = PIRUN_RTC_GUIDED;
+    return reader_assume(r, "rtc_config.mode is trained, but rtc_training_max_delay is 0, so real-time chunking is "
+                            "guided.");
 }
 
 static bool read_config(reader *r)

@@ -110,6 +110,8 @@ static bool read_config(reader *r, bool continuous)
         !json_get_int(config, "max_delay", 0, out->actions.horizon, &out->sampling.max_delay, r->err) ||
         !json_get_int(config, "n_candidates", 1, INT32_MAX, &candidates, r->err) || !read_deltas(r))
         return false;
+    if (out->sampling.max_delay > 0)
+        out->sampling.rtc_mode = PIRUN_RTC_TRAINED;
     if (!continuous) /* the prompt has a number for each declared value */
         out->state.padded_width = out->state.parts[0].width;
     return candidates == 1 ||

@@ -54,6 +54,27 @@ bool reader_optional_json(reader *r, const char *name, const cJSON **value)
     return *value && (cJSON_IsObject(*value) || fail(r->err, PIRUN_BAD_FILE, "%s holds no JSON object", path.s));
 }
 
+const char *reader_unknown_option(const cJSON *object, const char *const *known)
+{
+    for (const cJSON *option = cJSON_IsObject(object) ? object->child : NULL; option; option = option->next)
+        if (!recipe_key_matches(NULL, known, option->string))
+            return option->string;
+    return NULL;
+}
+
+bool reader_check_options(reader *r, const cJSON *object, const char *const *known)
+{
+    if (object && !cJSON_IsObject(object))
+        return json_fail_expected(object, object->string ? object->string : "options", "an object", r->err);
+    const char *unknown = reader_unknown_option(object, known);
+    if (!unknown)
+        return true;
+    return fail(r->err, PIRUN_UNSUPPORTED,
+                "pirun lacks the option %.200s, which could change the actions; if you know that it does not, remove "
+                "it from this file",
+                unknown);
+}
+
 bool reader_append(reader *r, const char *const **list, const char *item)
 {
     enum { MAX_NAMES = 64 };

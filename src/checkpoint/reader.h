@@ -49,6 +49,12 @@ text reader_path(const reader *r, const char *name);
 /* Leaves `value` NULL if the checkpoint's folder has no such file. */
 bool reader_optional_json(reader *r, const char *name, const cJSON **value);
 
+/* The first of an object's fields that is not among `known`, or NULL. `object` may be NULL. */
+const char *reader_unknown_option(const cJSON *object, const char *const *known);
+
+/* Refuses such a field by name: forks add options, and one that is skipped could change the actions unnoticed. */
+bool reader_check_options(reader *r, const cJSON *object, const char *const *known);
+
 /* Adds a copy of `item` to a NULL-terminated list, unless the list has it. */
 bool reader_append(reader *r, const char *const **list, const char *item);
 

@@ -11,8 +11,8 @@ typedef struct {
     dense in, out;
     node *modality;            /* may be NULL */
     dense mix_in, mix_out;     /* pi0 mixes the time into each row; mix_in's bias has a row for each time */
-    node *free, *held;         /* with a trained action prefix */
-    node *away, *pull, *gains; /* else, for guidance; `away` is minus the previous chunk */
+    node *free, *held;         /* NULL unless the policy was trained with an action prefix */
+    node *away, *pull, *gains; /* for guidance; `away` is minus the previous chunk */
 } flow;
 
 float model_time(const recipe_sampling *sampling, int step)
@@ -100,11 +100,10 @@ static void declare_chunking(flow *f, const node *noise)
     if (f->recipe->sampling.max_delay > 0) {
         f->free = graph_input(g, "free", noise->rows, noise->cols);
         f->held = graph_add(g, previous, scaled(g, graph_mul(g, previous, f->free), -1));
-    } else {
-        f->away = scaled(g, previous, -1);
-        f->pull = graph_input(g, "pull", noise->rows, noise->cols);
-        f->gains = graph_input(g, "guidance", (extent){.fixed = f->recipe->sampling.steps}, noise->cols);
     }
+    f->away = scaled(g, previous, -1);
+    f->pull = graph_input(g, "pull", noise->rows, noise->cols);
+    f->gains = graph_input(g, "guidance", (extent){.fixed = f->recipe->sampling.steps}, noise->cols);
 }
 
 static node *velocity(flow *f, int step, node *x)
@@ -171,8 +170,7 @@ node *flow_sample(builder *b, gemma_cache *prefix, node *mask, node *rope_table)
     declare_chunking(&f, x);
     x = hold_prefix(&f, x);
     for (int step = 0; step < r->sampling.steps && !g->failed; step++) {
-        node *v = velocity(&f, step, x);
-        v = f.pull ? guide(&f, step, x, v) : v;
+        node *v = guide(&f, step, x, velocity(&f, step, x));
         x = hold_prefix(&f, graph_add(g, x, scaled(g, v, (float)(-1.0 / r->sampling.steps))));
     }
     return x;

@@ -11,8 +11,8 @@
  *     state             [1, padded state width]   only if the network has a state row
  *     noise, previous   [H, padded width]
  *     free              [H, padded width]         with a max_delay: 0 in the rows that `previous` fixes, else 1
- *     pull              [H, padded width]         without one: each row's weight in guided chunking
- *     guidance          [steps, padded width]     without one: each step's gain
+ *     pull              [H, padded width]         each row's weight in guided chunking
+ *     guidance          [steps, padded width]     each step's gain in it
  */
 #pragma once
 

@@ -24,6 +24,8 @@ contract contract_for(const recipe *r, int tokens, bool state_row)
         [IN_PREFIX] = {"action_prefix", ONNX_FLOAT, chunk, .optional = true},
         [IN_DELAY] = {"delay", ONNX_INT64, SHAPE(1), .optional = true},
         [IN_IMAGE_MASKS] = {"image_masks", ONNX_BOOL, SHAPE(1, r->camera_count), .optional = true},
+        [IN_PREFIX_WEIGHTS] = {"prefix_weights", ONNX_FLOAT, SHAPE(1, horizon), .optional = true},
+        [IN_MAX_GUIDANCE] = {"max_guidance", ONNX_FLOAT, SHAPE(1), .optional = true},
         [OUT_ACTIONS] = {"actions", ONNX_FLOAT, SHAPE(1, horizon, r->actions.width)},
         [OUT_NORMALIZED] = {"normalized_actions", ONNX_FLOAT, chunk},
     }};
@@ -33,9 +35,5 @@ contract contract_for(const recipe *r, int tokens, bool state_row)
         c.ports[IN_STATE] = (onnx_port){"state", ONNX_FLOAT, SHAPE(1, r->state.padded_width)};
     if (has_deltas(&r->actions))
         c.ports[IN_ROBOT_STATE] = (onnx_port){"robot_state", ONNX_FLOAT, SHAPE(1, recipe_state_width(r))};
-    if (r->sampling.max_delay == 0) {
-        c.ports[IN_PREFIX_WEIGHTS] = (onnx_port){"prefix_weights", ONNX_FLOAT, SHAPE(1, horizon), .optional = true};
-        c.ports[IN_MAX_GUIDANCE] = (onnx_port){"max_guidance", ONNX_FLOAT, SHAPE(1), .optional = true};
-    }
     return c;
 }

@@ -52,6 +52,15 @@ static onnx_value series(onnx_builder *b, onnx_shape shape, int first, int step)
 
 /* ---- The prefix ---- */
 
+/* Leaves out the last rows and columns of pictures whose side is no multiple of the patch's. */
+static onnx_value whole_patches_only(const glue *e, onnx_value pictures)
+{
+    int size = e->recipe->images.size, covered = size - size % e->model->shape.patch;
+    if (covered == size)
+        return pictures;
+    return onnx_slice(e->b, onnx_slice(e->b, pictures, 2, 0, covered), 3, 0, covered);
+}
+
 /* Nothing is clipped, so bars that are darker than black survive. */
 static onnx_value patches(const glue *e)
 {
@@ -60,7 +69,7 @@ static onnx_value patches(const glue *e)
     onnx_node all = {"Concat", .attribute = "axis"};
     for (int i = 0; i < cameras; i++)
         all.in[i] = port(e, IN_IMAGE + i);
-    onnx_value x = cameras > 1 ? onnx_add(b, all) : all.in[0];
+    onnx_value x = whole_patches_only(e, cameras > 1 ? onnx_add(b, all) : all.in[0]);
     x = onnx_op(b, "Mul", x, onnx_scalar(b, 2));
     x = onnx_op(b, "Sub", x, onnx_scalar(b, 1));
     x = onnx_transpose(b, onnx_reshape(b, x, SHAPE(cameras, 3, side, patch * side * patch)), SHAPE(0, 2, 1, 3));
@@ -132,16 +141,33 @@ static onnx_value widened(const glue *e, onnx_value column)
     return onnx_op(e->b, "Expand", column, onnx_constant(e->b, NULL, ONNX_INT64, SHAPE(2), shape));
 }
 
-/* How much each row of the action prefix counts: fully before `delay`, and from there on by its weight, if any. */
-static onnx_value row_weights(const glue *e)
+static onnx_shape column_shape(const glue *e)
+{
+    return SHAPE(e->recipe->actions.horizon, 1);
+}
+
+/* A column with 1 in the rows before `delay`, and 0 in the rest. */
+static onnx_value delayed_rows(const glue *e)
 {
     onnx_builder *b = e->b;
-    onnx_shape column = SHAPE(e->recipe->actions.horizon, 1);
-    onnx_value rows = series(b, column, 0, 1), delay = onnx_cast(b, port(e, IN_DELAY), ONNX_INT32);
-    onnx_value weights = onnx_cast(b, onnx_op(b, "Less", rows, delay), ONNX_FLOAT);
+    onnx_value rows = series(b, column_shape(e), 0, 1);
+    onnx_value delay = onnx_cast(b, port(e, IN_DELAY), ONNX_INT32);
+    return onnx_cast(b, onnx_op(b, "Less", rows, delay), ONNX_FLOAT);
+}
+
+/* The column of prefix_weights; zeros in an export without guidance. */
+static onnx_value given_weights(const glue *e)
+{
     if (port(e, IN_PREFIX_WEIGHTS))
-        weights = onnx_op(b, "Max", weights, port_as(e, IN_PREFIX_WEIGHTS, column));
-    return widened(e, weights);
+        return port_as(e, IN_PREFIX_WEIGHTS, column_shape(e));
+    return onnx_cast(e->b, series(e->b, column_shape(e), 0, 0), ONNX_FLOAT);
+}
+
+/* How much each row of the action prefix counts: fully before `delay`, and from there on by its weight. */
+static onnx_value row_weights(const glue *e)
+{
+    onnx_value delayed = delayed_rows(e);
+    return widened(e, onnx_op(e->b, "Max", delayed, given_weights(e)));
 }
 
 /* Rows that do not count may hold anything, even NaN. */
@@ -153,8 +179,14 @@ static onnx_value previous(const glue *e)
 
 static onnx_value free_rows(const glue *e)
 {
-    onnx_value fixed = row_weights(e);
+    onnx_value fixed = widened(e, delayed_rows(e));
     return onnx_op(e->b, "Sub", onnx_scalar(e->b, 1), fixed);
+}
+
+/* Where `delay` fixes rows, it does not pull them as well. */
+static onnx_value pull(const glue *e)
+{
+    return e->recipe->sampling.max_delay > 0 ? widened(e, given_weights(e)) : row_weights(e);
 }
 
 static onnx_value guidance(const glue *e)
@@ -164,8 +196,8 @@ static onnx_value guidance(const glue *e)
     for (int step = 0; step < sampling->steps; step++)
         gains[step] = (float)fmin(model_guidance_gain(sampling, step), LARGEST_FLOAT16);
     onnx_value limits = onnx_constant(e->b, NULL, ONNX_FLOAT, SHAPE(sampling->steps, 1), gains);
-    onnx_value limited = onnx_op(e->b, "Min", limits, port(e, IN_MAX_GUIDANCE));
-    return widened(e, limited);
+    onnx_value most = port(e, IN_MAX_GUIDANCE) ? port(e, IN_MAX_GUIDANCE) : onnx_scalar(e->b, 0);
+    return widened(e, onnx_op(e->b, "Min", limits, most));
 }
 
 static onnx_value supply(void *user, const node *input)
@@ -183,7 +215,7 @@ static onnx_value supply(void *user, const node *input)
         {"noise", noise},
         {"previous", previous},
         {"free", free_rows},
-        {"pull", row_weights},
+        {"pull", pull},
         {"guidance", guidance},
     };
     const glue *e = user;

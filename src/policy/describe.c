@@ -11,6 +11,15 @@ char *print_and_delete(cJSON *json, pirun_error *err)
     return printed;
 }
 
+void describe_rtc_modes(bool guided, bool trained, cJSON *into)
+{
+    cJSON *modes = cJSON_AddArrayToObject(into, "rtc_modes");
+    if (modes && guided)
+        cJSON_AddItemToArray(modes, cJSON_CreateString("guided"));
+    if (modes && trained)
+        cJSON_AddItemToArray(modes, cJSON_CreateString("trained"));
+}
+
 char *policy_describe(const pirun_policy *policy, pirun_error *err)
 {
     const checkpoint *c = &policy->checkpoint;

@@ -55,6 +55,39 @@ static bool choose_cameras(pirun_policy *p, text *left_out, pirun_error *err)
     return kept > 0 || fail(err, PIRUN_BAD_ARGUMENT, "--cameras is empty; the policy needs at least one camera");
 }
 
+static bool name_rtc_modes(const char *names, bool *guided, bool *trained, pirun_error *err)
+{
+    bool all = text_find((const char *const[]){"all", NULL}, names) == 0;
+    int mode = PIRUN_RTC_GUIDED + text_find(RTC_MODE_NAMES, names);
+    *guided = all || mode == PIRUN_RTC_GUIDED;
+    *trained = all || mode == PIRUN_RTC_TRAINED;
+    return *guided || *trained ||
+           fail(err, PIRUN_BAD_ARGUMENT, "--rtc-mode takes guided, trained or all, not \"%s\"", names);
+}
+
+/* Guidance takes two more inputs. Where every input must be given, the default leaves out an unused mode's. */
+static bool choose_rtc_modes(pirun_policy *p, bool *guided, pirun_error *err)
+{
+    recipe_sampling *sampling = &p->checkpoint.recipe.sampling;
+    const char *names = p->options.export_rtc_mode;
+    bool trained = true;
+    *guided = sampling->rtc_mode == PIRUN_RTC_GUIDED || !p->options.export_require_inputs;
+    if (names && !name_rtc_modes(names, guided, &trained, err))
+        return false;
+    if (!*guided && sampling->max_delay == 0)
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "--rtc-mode is trained, but this policy was not trained with an action prefix; use guided");
+    if (!*guided && !names)
+        log_info(&p->options.log, "the inputs for guided real-time chunking are left out; --rtc-mode all keeps them");
+    if (!*guided)
+        sampling->rtc_mode = PIRUN_RTC_TRAINED;
+    if (!trained) {
+        sampling->rtc_mode = PIRUN_RTC_GUIDED;
+        sampling->max_delay = 0;
+    }
+    return true;
+}
+
 static bool build_graph(pirun_policy *p, graph *g, pirun_error *err)
 {
     int most = p->checkpoint.recipe.prompt.max_tokens, tokens = p->options.export_max_tokens;
@@ -67,10 +100,12 @@ static bool build_graph(pirun_policy *p, graph *g, pirun_error *err)
     return graph_optimize_portable(g, &p->options.log, err);
 }
 
-static contract choose_contract(const pirun_policy *p, const graph *g)
+static contract choose_contract(const pirun_policy *p, const graph *g, bool guided)
 {
     const model_shape *shape = &p->model.shape;
     contract c = contract_for(&p->checkpoint.recipe, g->limits[MODEL_TOKENS], !shape->pi05 || shape->prefix_state);
+    if (!guided)
+        c.ports[IN_PREFIX_WEIGHTS] = c.ports[IN_MAX_GUIDANCE] = (onnx_port){0};
     /* Code written for OpenTau's exports gives no state, and adds it to the deltas itself. */
     onnx_port *origin = &c.ports[IN_ROBOT_STATE];
     origin->optional = text_equal(p->checkpoint.framework, "OpenTau");
@@ -133,9 +168,10 @@ static bool write_export(pirun_policy *p, const char *output, pirun_error *err)
     onnx_builder *b = arena_alloc(&p->memory, 1, sizeof *b, err);
     if (!b)
         return false;
-    bool ok = choose_cameras(p, &left_out, err) && build_graph(p, &g, err);
+    bool guided;
+    bool ok = choose_cameras(p, &left_out, err) && choose_rtc_modes(p, &guided, err) && build_graph(p, &g, err);
     if (ok) {
-        contract c = choose_contract(p, &g);
+        contract c = choose_contract(p, &g, guided);
         onnx_begin(b);
         onnx_network(b, &p->model, &g, &c);
         ok = add_metadata(p, &left_out, b, err) &&

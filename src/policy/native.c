@@ -123,6 +123,7 @@ static void describe(const runner *self, cJSON *into)
     const native_runner *r = (const native_runner *)self;
     const program *p = r->program;
     cJSON_AddStringToObject(into, "family", r->policy->model.shape.pi05 ? "pi0.5" : "pi0");
+    describe_rtc_modes(true, r->policy->checkpoint.recipe.sampling.max_delay > 0, into);
     describe_network(&r->policy->model, into);
     cJSON *memory = cJSON_AddObjectToObject(into, "memory"), *target = cJSON_AddObjectToObject(into, "device");
     cJSON_AddNumberToObject(memory, "weights_bytes", (double)p->weight_bytes);

@@ -29,6 +29,19 @@ static size_t port_bytes(const onnx_caller *c, contract_port which)
     return onnx_bytes(port->type, port->shape);
 }
 
+static bool can_give(const onnx_runner *r, contract_port which)
+{
+    const onnx_port *port = &r->source->contract.ports[which];
+    return port->name && !(port->optional && r->session.fixes_defaults);
+}
+
+static bool has_rtc_mode(const onnx_runner *r, pirun_rtc_mode mode)
+{
+    if (mode == PIRUN_RTC_TRAINED)
+        return r->recipe->sampling.max_delay > 0 && can_give(r, IN_PREFIX) && can_give(r, IN_DELAY);
+    return can_give(r, IN_PREFIX) && can_give(r, IN_PREFIX_WEIGHTS) && can_give(r, IN_MAX_GUIDANCE);
+}
+
 static void *open_caller(const runner *self, arena *memory, pirun_error *err)
 {
     const onnx_runner *r = (const onnx_runner *)self;
@@ -36,7 +49,7 @@ static void *open_caller(const runner *self, arena *memory, pirun_error *err)
     int output = r->source->own ? OUT_NORMALIZED : OUT_ACTIONS;
     for (int i = 0; c && i < CONTRACT_PORTS; i++) {
         const onnx_port *port = &r->source->contract.ports[i];
-        if (!port->name || (i >= OUT_ACTIONS && i != output) || (port->optional && r->session.fixes_defaults))
+        if (!can_give(r, i) || (i >= OUT_ACTIONS && i != output))
             continue;
         c->buffers[i] = onnx_bind(&r->session, port, memory, &c->bound, err);
         if (!c->buffers[i])
@@ -93,12 +106,13 @@ static bool feed_images(onnx_caller *c, const network_inputs *from, pirun_error 
 
 static bool feed_chunking(onnx_caller *c, const network_inputs *from, pirun_error *err)
 {
-    void *const *has = c->buffers;
-    if ((from->delay > 0 && !(has[IN_PREFIX] && has[IN_DELAY])) ||
-        (from->guidance > 0 && !(has[IN_PREFIX] && has[IN_PREFIX_WEIGHTS] && has[IN_MAX_GUIDANCE])))
+    if (from->delay > 0 && !has_rtc_mode(c->runner, PIRUN_RTC_TRAINED))
         return fail(err, PIRUN_BAD_REQUEST,
-                    "this file or provider lacks the inputs for %s real-time chunking; " EXPORT_AGAIN,
-                    from->delay > 0 ? "prefix" : "guided");
+                    "this file or provider lacks the inputs for prefix real-time chunking; " EXPORT_AGAIN);
+    if (from->guidance > 0 && !has_rtc_mode(c->runner, PIRUN_RTC_GUIDED))
+        return fail(err, PIRUN_BAD_REQUEST,
+                    "this file or provider lacks the inputs for guided real-time chunking; " EXPORT_AGAIN
+                    " and --rtc-mode all");
     feed(c, IN_PREFIX, from->previous);
     feed(c, IN_DELAY, &(int64_t){from->delay});
     feed(c, IN_PREFIX_WEIGHTS, from->pull);
@@ -136,6 +150,7 @@ static void describe(const runner *self, cJSON *into)
     const onnx_runner *r = (const onnx_runner *)self;
     const onnx_session *s = &r->session;
     cJSON_AddStringToObject(into, "family", r->source->family);
+    describe_rtc_modes(has_rtc_mode(r, PIRUN_RTC_GUIDED), has_rtc_mode(r, PIRUN_RTC_TRAINED), into);
     cJSON *target = cJSON_AddObjectToObject(into, "device"), *onnx = cJSON_AddObjectToObject(into, "onnx");
     cJSON_AddStringToObject(into, "precision", "f32");
     cJSON_AddStringToObject(onnx, "exporter", r->source->own ? "pirun" : "OpenTau");

@@ -50,5 +50,8 @@ const runner *native_runner_open(pirun_policy *policy, pirun_error *err);
 /* describe.c: JSON for free(). */
 char *policy_describe(const pirun_policy *policy, pirun_error *err);
 
+/* For runners: adds the kinds of real-time chunking that they can do. */
+void describe_rtc_modes(bool guided, bool trained, cJSON *into);
+
 /* Text for free(). NULL for `json` counts as a lack of memory. */
 char *print_and_delete(cJSON *json, pirun_error *err);

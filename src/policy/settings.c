@@ -38,6 +38,7 @@ static const struct setting {
     {OWN(provider_option), SETTING_LINES, 0},
     {OWN(onnxruntime), SETTING_TEXT, 0},
     {OWN(export_cameras), SETTING_TEXT, 0},
+    {OWN(export_rtc_mode), SETTING_TEXT, 0},
     {OWN(export_max_tokens), SETTING_COUNT, RECIPE_MAX_TOKENS},
     {OWN(export_require_inputs), SETTING_FLAG, 0},
     {OWN(export_external_data), SETTING_FLAG, 0},

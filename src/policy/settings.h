@@ -11,7 +11,7 @@ struct pirun_options {
     int threads;
     bool strict, time_stages;
     const char *provider, *provider_option, *onnxruntime; /* provider_option has a line for each time it was set */
-    const char *export_cameras;
+    const char *export_cameras, *export_rtc_mode;
     int export_max_tokens;
     bool export_require_inputs, export_external_data;
     option_choice *compile_options;

@@ -1,4 +1,6 @@
 /* Real-time chunking: takes the previous chunk back into the network's units, and says how it steers the new one. */
+#include "process/chunking.h"
+
 #include "process/normalize.h"
 #include "process/observation.h"
 #include "process/robot.h"
@@ -6,6 +8,31 @@
 #include <math.h>
 
 #define LARGEST_PLAUSIBLE 10 /* for a normalised value that the network itself produced */
+
+const char *chunking_guidance_setting(const pirun_request *request)
+{
+    if (request->rtc_horizon != 0)
+        return "rtc_horizon";
+    if (request->rtc_schedule != PIRUN_RTC_DEFAULT)
+        return "rtc_schedule";
+    return request->rtc_guidance != 0 ? "rtc_guidance" : NULL;
+}
+
+bool chunking_choose_mode(const recipe *r, const pirun_request *request, pirun_rtc_mode *mode, pirun_error *err)
+{
+    const char *setting = chunking_guidance_setting(request);
+    if ((unsigned)request->rtc_mode > PIRUN_RTC_TRAINED)
+        return fail(err, PIRUN_BAD_ARGUMENT, "rtc_mode is none of the values in pirun.h");
+    *mode = request->rtc_mode;
+    if (*mode == PIRUN_RTC_MODE_DEFAULT)
+        *mode = setting ? PIRUN_RTC_GUIDED : r->sampling.rtc_mode;
+    if (*mode == PIRUN_RTC_TRAINED && r->sampling.max_delay == 0)
+        return fail_request(err, "rtc_mode is trained, but this policy was not trained with an action prefix; use "
+                                 "guided");
+    if (*mode == PIRUN_RTC_TRAINED && setting)
+        return fail_request(err, "%s has no effect when rtc_mode is trained; leave it out, or use guided", setting);
+    return true;
+}
 
 static bool check_settings(const recipe *r, const pirun_request *request, pirun_error *err)
 {
@@ -36,7 +63,7 @@ static double normalize_previous(const recipe *r, int column, double value)
     return result;
 }
 
-static bool convert_row(observation *o, const float *given, float *out, pirun_error *err)
+static bool convert_row(observation *o, const float *given, pirun_rtc_mode mode, float *out, pirun_error *err)
 {
     const recipe *r = o->recipe;
     const recipe_actions *actions = &r->actions;
@@ -55,7 +82,7 @@ static bool convert_row(observation *o, const float *given, float *out, pirun_er
                                 column_label(actions->names, i).s);
     }
     /* A policy that pads before it normalises was trained on prefixes padded so. */
-    bool scaled_padding = r->sampling.max_delay > 0 && r->state.padding == PAD_BEFORE_NORMALIZING;
+    bool scaled_padding = mode == PIRUN_RTC_TRAINED && r->state.padding == PAD_BEFORE_NORMALIZING;
     for (int i = actions->width; scaled_padding && i < actions->padded_width; i++)
         out[i] = (float)normalize_previous(r, i, 0);
     return true;
@@ -66,8 +93,8 @@ static bool use_as_prefix(observation *o, int delay, int rows, pirun_error *err)
     int max_delay = o->recipe->sampling.max_delay;
     if (delay > max_delay)
         return fail_request(err,
-                            "the delay is %d, but the policy was trained for at most %d; lower the control rate or "
-                            "use a faster device",
+                            "the delay is %d, but the policy was trained for at most %d; lower the control rate, use "
+                            "a faster device, or set rtc_mode to guided",
                             delay, max_delay);
     if (delay > rows)
         return fail_request(err, "a delay of %d needs as many rows of the previous chunk, but it has %d", delay, rows);
@@ -114,17 +141,18 @@ bool prepare_chunking(observation *o, const pirun_request *request, pirun_error 
     const recipe *r = o->recipe;
     network_inputs *inputs = &o->inputs;
     size_t width = (size_t)r->actions.width, padded_width = (size_t)r->actions.padded_width;
-    if (!check_settings(r, request, err))
+    pirun_rtc_mode mode;
+    if (!check_settings(r, request, err) || !chunking_choose_mode(r, request, &mode, err))
         return false;
     memset(inputs->previous, 0, (size_t)r->actions.horizon * padded_width * sizeof *inputs->previous);
     memset(inputs->pull, 0, (size_t)r->actions.horizon * sizeof *inputs->pull);
     inputs->delay = 0;
     inputs->guidance = 0;
     for (size_t row = 0; row < request->previous_rows; row++)
-        if (!convert_row(o, request->previous + row * width, inputs->previous + row * padded_width, err))
+        if (!convert_row(o, request->previous + row * width, mode, inputs->previous + row * padded_width, err))
             return fail_in(err, "row %zu of the previous chunk", row);
     int rows = (int)request->previous_rows;
-    if (rows > 0 && r->sampling.max_delay > 0)
+    if (rows > 0 && mode == PIRUN_RTC_TRAINED)
         return use_as_prefix(o, request->delay, rows, err);
     if (rows > 0)
         use_as_guidance(o, request, rows);

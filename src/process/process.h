@@ -17,8 +17,8 @@ typedef struct {
 
     /* Real-time chunking. Without a previous chunk all of these are zero. */
     float *previous; /* `horizon` rows, normalised, and zero where there is none */
-    int delay;       /* for a policy with a max_delay: the rows that are taken from `previous` */
-    float *pull;     /* for any other: the weight of each row */
+    int delay;       /* trained mode: the rows that are taken from `previous` */
+    float *pull;     /* guided mode: the weight of each row */
     float guidance;  /* and the limit on each step's gain */
 } network_inputs;
 

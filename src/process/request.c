@@ -1,5 +1,7 @@
 #include "process/request.h"
 
+#include "base/numbers.h"
+
 #include <string.h>
 
 enum { LARGEST_STRUCT = 4096 };
@@ -11,10 +13,11 @@ static size_t size_tag(const void *item)
     return size;
 }
 
-bool check_struct(const void *item, size_t known, const char *type, pirun_error *err)
+/* `first` is the struct's size in the first release, and `known` its size in this one. */
+static bool check_grown_struct(const void *item, size_t first, size_t known, const char *type, pirun_error *err)
 {
     size_t size = size_tag(item);
-    if (size < known || size > LARGEST_STRUCT)
+    if ((size < known && size != first) || size > LARGEST_STRUCT)
         return fail(err, PIRUN_BAD_ARGUMENT, "%s.size is %zu; zero the struct, then set size to sizeof(%s)", type, size,
                     type);
     for (size_t i = known; i < size; i++)
@@ -22,6 +25,11 @@ bool check_struct(const void *item, size_t known, const char *type, pirun_error 
             return fail(err, PIRUN_UNSUPPORTED, "%s sets a field that pirun %s lacks; update the library", type,
                         PIRUN_VERSION);
     return true;
+}
+
+bool check_struct(const void *item, size_t known, const char *type, pirun_error *err)
+{
+    return check_grown_struct(item, known, known, type, err);
 }
 
 static const void *item_at(const void *items, size_t index)
@@ -48,9 +56,11 @@ bool request_read(const pirun_request *given, pirun_request *request, pirun_erro
 {
     if (!given)
         return fail(err, PIRUN_BAD_ARGUMENT, "the request is NULL");
-    if (!check_struct(given, sizeof *given, "pirun_request", err))
+    if (!check_grown_struct(given, offsetof(pirun_request, rtc_mode), sizeof *given, "pirun_request", err))
         return false;
-    *request = *given;
+    *request = (pirun_request){0};
+    memcpy(request, given, MIN(size_tag(given), sizeof *request));
+    request->size = sizeof *request;
     return check_array(request->images, request->image_count, sizeof(pirun_image), "pirun_image", err) &&
            check_array(request->states, request->state_count, sizeof(pirun_state), "pirun_state", err);
 }

@@ -1,6 +1,7 @@
 /* The action queue: a timeline, the chunk that is playing, and a thread that infers the next. */
 #include "base/numbers.h"
 #include "policy/policy.h"
+#include "process/chunking.h"
 #include "queue/snapshot.h"
 #include "queue/timeline.h"
 
@@ -110,7 +111,8 @@ static bool read_rules(const recipe *r, const pirun_queue_options *given, timeli
                     TIMELINE_MAX_DELAY);
     int advised = r->actions.play_rows > 0 ? MIN(r->actions.play_rows, half) : half;
     *rules = (timeline_rules){horizon, options.interval ? options.interval : advised, options.min_delay,
-                              !options.without_rtc, r->sampling.max_delay};
+                              !options.without_rtc};
+    rules->max_prefix = r->sampling.rtc_mode == PIRUN_RTC_TRAINED ? r->sampling.max_delay : 0;
     return true;
 }
 
@@ -188,6 +190,8 @@ static void continue_from_playing(pirun_queue *q, pirun_request *request, int de
     request->previous = memcpy(q->previous, q->playing + q->chunk_size - values, values * sizeof *q->previous);
     request->previous_rows = (size_t)q->timeline.left;
     request->delay = delay;
+    if (request->rtc_mode == PIRUN_RTC_TRAINED)
+        return;
     /* Guidance ends at rtc_horizon, and is of no use if that comes before the row where the chunk takes over. */
     int usual = q->policy->checkpoint.recipe.sampling.rtc_horizon;
     if (request->rtc_horizon == 0)
@@ -250,11 +254,23 @@ static bool check_tick(const pirun_queue *q, const float *action, size_t capacit
                                         "the buffer has room for %zu floats, but an action is %zu", capacity, q->width);
 }
 
-static bool read_observation(const pirun_request *given, pirun_request *request, pirun_error *err)
+static bool read_observation(pirun_queue *q, const pirun_request *given, pirun_request *request, pirun_error *err)
 {
-    return request_read(given, request, err) &&
-           (!(request->previous || request->previous_rows || request->delay) ||
-            fail(err, PIRUN_BAD_ARGUMENT, "the queue sets previous and delay itself; leave them out"));
+    const recipe *r = &q->policy->checkpoint.recipe;
+    if (!request_read(given, request, err))
+        return false;
+    if (request->previous || request->previous_rows || request->delay)
+        return fail(err, PIRUN_BAD_ARGUMENT, "the queue sets previous and delay itself; leave them out");
+    const char *setting = request->rtc_mode ? "rtc_mode" : chunking_guidance_setting(request);
+    if (setting && !q->timeline.rules.rtc)
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "%s has no effect in a queue that was opened without real-time chunking; leave it out", setting);
+    pirun_rtc_mode mode;
+    if (!chunking_choose_mode(r, request, &mode, err))
+        return false;
+    request->rtc_mode = mode;
+    q->timeline.rules.max_prefix = mode == PIRUN_RTC_TRAINED ? r->sampling.max_delay : 0;
+    return true;
 }
 
 pirun_status pirun_queue_tick(pirun_queue *q, const pirun_request *seen, float *action, size_t capacity,
@@ -262,7 +278,7 @@ pirun_status pirun_queue_tick(pirun_queue *q, const pirun_request *seen, float *
 {
     pirun_error err;
     pirun_request request;
-    bool ok = check_tick(q, action, capacity, &err) && (!seen || read_observation(seen, &request, &err)) &&
+    bool ok = check_tick(q, action, capacity, &err) && (!seen || read_observation(q, seen, &request, &err)) &&
               tick(q, seen ? &request : NULL, action, &err);
     return report_status(ok, &err, error);
 }

@@ -191,6 +191,9 @@ static bool check_sampling(const recipe *r, pirun_error *err)
     if (sampling->min_period > sampling->max_period)
         return refuse(err, "sampling.min_period: %g exceeds max_period, %g", sampling->min_period,
                       sampling->max_period);
+    if (sampling->rtc_mode == PIRUN_RTC_TRAINED && sampling->max_delay == 0)
+        return refuse(err, "sampling.rtc_mode: trained needs a policy that was trained with an action prefix, but "
+                           "max_delay is 0; use guided");
     return sampling->max_delay <= r->actions.horizon ||
            refuse(err, "sampling.max_delay: %d exceeds actions.horizon, %d", sampling->max_delay, r->actions.horizon);
 }

@@ -1,5 +1,8 @@
 #include "recipe/recipe.h"
 
+const char *const RTC_MODE_NAMES[] = {"guided", "trained", NULL};
+const char *const RTC_SCHEDULE_NAMES[] = {"linear", "exp", "ones", "zeros", NULL};
+
 recipe recipe_defaults(void)
 {
     return (recipe){
@@ -10,6 +13,7 @@ recipe recipe_defaults(void)
         .sampling = {.steps = 10,
                      .min_period = 0.004,
                      .max_period = 4.0,
+                     .rtc_mode = PIRUN_RTC_GUIDED,
                      .rtc_horizon = 10,
                      .rtc_schedule = PIRUN_RTC_LINEAR,
                      .rtc_guidance = 10},

@@ -128,8 +128,9 @@ typedef struct {
     int steps;
     flow_time time;
     double min_period, max_period;
-    int max_delay;   /* above 0, the policy was trained to continue this many given rows */
-    int rtc_horizon; /* the defaults of guided real-time chunking, which all other policies use */
+    int max_delay;           /* above 0, the policy was trained to continue this many given rows */
+    pirun_rtc_mode rtc_mode; /* of a request that neither names one nor has a guidance setting */
+    int rtc_horizon;         /* the defaults of guided real-time chunking */
     pirun_rtc_schedule rtc_schedule;
     double rtc_guidance;
 } recipe_sampling;
@@ -150,6 +151,9 @@ typedef struct {
 
 /* 224 px, centred, 50 rows, 10 steps, 32 columns, the usual periods and guidance; no cameras, state or prompt. */
 recipe recipe_defaults(void);
+
+/* The names of pirun_rtc_mode's and pirun_rtc_schedule's values, from 1 on. Both end with NULL. */
+extern const char *const RTC_MODE_NAMES[3], *const RTC_SCHEDULE_NAMES[5];
 
 /* Whether it has the lists that its mode needs. */
 bool normalization_is_complete(const normalization *n);

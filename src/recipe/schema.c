@@ -18,7 +18,6 @@ static const char *const robots[] = {"plain", "aloha", NULL};
 static const char *const newlines[] = {"none", "if_missing", "separate", NULL};
 static const char *const binnings[] = {"floor", "clipped", NULL};
 static const char *const times[] = {"direct", "accumulated", NULL};
-static const char *const schedules[] = {"linear", "exp", "ones", "zeros", NULL};
 
 static const field camera_fields[] = {
     {AT(recipe_camera, name), .kind = FIELD_TEXT, RANGE(1, MAX_NAME_BYTES)},
@@ -99,8 +98,9 @@ static const field sampling_fields[] = {
     {AT(recipe_sampling, min_period), .kind = FIELD_NUMBER, RANGE(1e-9, 1e9)},
     {AT(recipe_sampling, max_period), .kind = FIELD_NUMBER, RANGE(1e-9, 1e9)},
     {AT(recipe_sampling, max_delay), .kind = FIELD_INT, RANGE(0, RECIPE_MAX_HORIZON)},
+    {AT(recipe_sampling, rtc_mode), CHOICE(PIRUN_RTC_GUIDED, RTC_MODE_NAMES)},
     {AT(recipe_sampling, rtc_horizon), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_HORIZON)},
-    {AT(recipe_sampling, rtc_schedule), CHOICE(PIRUN_RTC_LINEAR, schedules)},
+    {AT(recipe_sampling, rtc_schedule), CHOICE(PIRUN_RTC_LINEAR, RTC_SCHEDULE_NAMES)},
     {AT(recipe_sampling, rtc_guidance), .kind = FIELD_NUMBER, RANGE(0, RECIPE_MAX_GUIDANCE)},
     {0},
 };

@@ -199,12 +199,24 @@ static bool read_fields(const field *fields, const cJSON *object, void *owner, a
     return true;
 }
 
+/* A file that names no mode implies one: by its max_delay, or else by giving a guidance setting. */
+static void settle_rtc_mode(recipe_sampling *sampling, const cJSON *object)
+{
+    if (given(object, "rtc_mode"))
+        return;
+    if (given(object, "max_delay"))
+        sampling->rtc_mode = sampling->max_delay > 0 ? PIRUN_RTC_TRAINED : PIRUN_RTC_GUIDED;
+    else if (given(object, "rtc_horizon") || given(object, "rtc_schedule") || given(object, "rtc_guidance"))
+        sampling->rtc_mode = PIRUN_RTC_GUIDED;
+}
+
 /* Fields that the file leaves out, but that depend on some that it gives. */
 static bool settle_dependents(recipe *r, const recipe *before, const cJSON *source, pirun_error *err)
 {
     const cJSON *state = given(source, "state"), *actions = given(source, "actions");
     if (given(state, "parts") && !given(state, "min_width"))
         r->state.min_width = 0;
+    settle_rtc_mode(&r->sampling, given(source, "sampling"));
     r->actions.play_rows = MIN(r->actions.play_rows, r->actions.horizon);
     if (r->actions.width == before->actions.width || given(actions, "delta_from"))
         return true;

@@ -98,7 +98,7 @@ def test_the_manual_has_the_inputs_and_outputs(exports, case):
         "always": True,
         "state row": json.loads(metadata_of(model)["pirun.export"])["family"] == "pi0",
         "deltas": max(actions["delta_from"] or [-1]) >= 0,
-        "guided": recipe["sampling"]["max_delay"] == 0,
+        "guided": True,  # unless it is left out by a flag
     }
     manual = (ROOT / "docs/onnx.md").read_text()
     documented = []

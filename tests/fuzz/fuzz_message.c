@@ -27,8 +27,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     arena memory = {0};
     pirun_error err = {0};
     decoded_message decoded;
-    bool ok = message_decode((bytes){(const char *)data, size}, policy->description, &memory, &decoded, &err) &&
-              policy_run(policy, &decoded.request, &err);
+    bool ok =
+        message_decode((bytes){(const char *)data, size}, MESSAGE_LIVE, policy->description, &memory, &decoded, &err) &&
+        policy_run(policy, &decoded.request, &err);
     if (!ok && (!err.message[0] || (err.code != PIRUN_BAD_REQUEST && err.code != PIRUN_NOT_FINITE)))
         abort();
     arena_free(&memory);

@@ -121,6 +121,17 @@ TEST(size_tags_allow_newer_callers)
     assert_fails_with(observation_prepare(o, NULL, &err), "is NULL");
 }
 
+TEST(a_request_of_the_first_release_has_no_mode)
+{
+    start("{}");
+    request.rtc_mode = PIRUN_RTC_TRAINED; /* stands for whatever follows the shorter struct in memory */
+    assert_fails_with(prepare(), "not trained with an action prefix");
+    request.size = offsetof(pirun_request, rtc_mode);
+    assert_ok(prepare());
+    request.size--;
+    assert_fails_with(prepare(), "sizeof(pirun_request)");
+}
+
 TEST(cameras_match_by_name)
 {
     start("{}");
@@ -379,6 +390,7 @@ int main(void)
         cmocka_unit_test(a_plain_request_gives_no_warning),
         cmocka_unit_test(the_tokenizer_must_fit_the_token_table),
         cmocka_unit_test(size_tags_allow_newer_callers),
+        cmocka_unit_test(a_request_of_the_first_release_has_no_mode),
         cmocka_unit_test(cameras_match_by_name),
         cmocka_unit_test(state_parts_match_by_name),
         cmocka_unit_test(a_state_may_come_padded_with_zeros),

@@ -48,6 +48,26 @@ static void the_first_version_replays(void **state)
     arena_free(&memory);
 }
 
+/* Its server ignored stacked frames, and guidance settings for a policy that was trained with an action prefix. */
+static void what_a_released_server_set_aside_stays_aside(void **state)
+{
+    (void)state;
+    arena memory = {0};
+    pirun_error err;
+    loaded_policy policy;
+    assert_ok(policy_load(FIXTURES "/lerobot07-pi05-prefix/checkpoint", NULL, &memory, &policy, &err));
+    recording *r = recording_open(FIXTURES "/released/recording-1.pirec", &memory, &err);
+    assert_ok(r);
+    const recorded_step *step;
+    for (int i = 0; i < 2; i++) {
+        assert_ok(recording_next(r, &step, &err) && step);
+        assert_ok(policy_run(&policy, &step->request, &err));
+        for (int j = 0; j < step->rows * step->width; j++)
+            assert_true(fabsf(policy.actions[j] - step->actions[j]) < 0.01F /* degrees */);
+    }
+    arena_free(&memory);
+}
+
 static void a_cut_loses_only_the_last_step(void **state)
 {
     (void)state;
@@ -91,6 +111,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_version_replays),
+        cmocka_unit_test(what_a_released_server_set_aside_stays_aside),
         cmocka_unit_test(a_cut_loses_only_the_last_step),
         cmocka_unit_test(other_files_are_refused),
     };

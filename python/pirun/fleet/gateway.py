@@ -86,6 +86,7 @@ class Gateway:
     def _describe(self) -> dict[str, Any]:
         """As `pirun serve` does, which is without paths."""
         actions = self._description["recipe"]["actions"]
+        shown = "family", "framework", "device", "precision", "rtc_modes", "recipe"
         return {
             "version": 1,
             "pirun": __version__,
@@ -93,7 +94,7 @@ class Gateway:
             "action_width": actions["width"],
             "noise_width": actions["padded_width"],
             "max_message_bytes": self._rules.max_message << 20,
-        } | {name: self._description.get(name) for name in ("family", "framework", "device", "precision", "recipe")}
+        } | {name: self._description.get(name) for name in shown}
 
     async def _answer_http(self, path: str, refusal: tuple[int, str] | None, send: Send) -> None:
         if path == "/healthz":

@@ -48,8 +48,9 @@ def answer(policy: Policy, message: bytes, last: Chunk | None) -> dict[str, Any]
     is_short_text = isinstance(identity, str | bytes) and len(identity) <= LONGEST_ID
     if not (is_short_text or isinstance(identity, int | float | None)):
         raise RequestError(f"id: expected a number, or a string of at most {LONGEST_ID} bytes")
-    if (played := request.pop("played", None)) is not None:
-        request["previous"] = _unplayed(request, played, last)
+    if "played" in request:
+        played = request.pop("played")
+        request["previous"] = request.get("previous") if played is None else _unplayed(request, played, last)
     reply = policy.infer(request)
     reply["actions"] = reply["actions"].astype(np.float64)
     return reply if identity is None else reply | {"id": identity}
