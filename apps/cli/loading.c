@@ -19,6 +19,7 @@ const flag_group loading_flags = {
         {"preprocessing", "VERSION", "0.4 or 0.5: the LeRobot version whose preprocessing the policy learnt"},
         {"prompt-template", "VERSION", "the OpenTau version whose prompt the policy learnt"},
         {"padding-bin", "N", "the bin that pads the state in an OpenTau prompt"},
+        {"ignore-tensors", "MODULE,...", "leave out these modules of the weights, which only training used"},
         {"default-prompt", "TEXT", "the task of a request that has none"},
         {0},
     },

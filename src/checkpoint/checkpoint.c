@@ -3,6 +3,8 @@
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/review.h"
+#include "checkpoint/tokenizer_config.h"
+#include "checkpoint/unused.h"
 
 /* ---- Which framework ---- */
 
@@ -33,6 +35,11 @@ static bool check_settings_apply(reader *r, int kind)
         if (rules[i].value && !rules[i].applies)
             return fail(r->err, PIRUN_BAD_ARGUMENT, "--%s does not apply to %s, which %s saved; leave it out",
                         rules[i].flag, r->out->folder, frameworks[kind].name);
+    if (s->raw && s->statistics_set)
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "--statistics-set has no effect with --raw; give only one");
+    if (kind == OPENTAU && s->statistics && s->statistics_set)
+        return fail(r->err, PIRUN_BAD_ARGUMENT,
+                    "--statistics-set chooses among the checkpoint's own, so it has no effect with --statistics");
     return !(s->raw && s->statistics) || fail(r->err, PIRUN_BAD_ARGUMENT, "give --raw or --statistics, not both");
 }
 
@@ -66,6 +73,8 @@ static bool settle_statistics(reader *r)
         return true;
     text cure = text_format("give the training data's with --statistics FILE, or pass --raw to run in the network's "
                             "own units, which are not a robot's");
+    if (r->statistics_cure)
+        cure = text_format("%s", r->statistics_cure);
     if (!raw && !r->settings->inspecting)
         return fail(r->err, PIRUN_NOT_FOUND, "missing statistics: %s; %s", r->lacks_statistics, cure.s);
     for (int i = 0; i < COUNT_OF(all); i++)
@@ -76,12 +85,35 @@ static bool settle_statistics(reader *r)
     return reader_note(r, "It cannot run yet, for want of statistics: %s. To run, %s.", r->lacks_statistics, cure.s);
 }
 
+/* A state that is only text in the prompt may have any length; padding never cuts one. */
+static void fit_padding_to_state(reader *r)
+{
+    bool is_text =
+        !tensor_set_find(r->weights, "state_proj.weight") && !tensor_set_find(r->weights, "prefix_state_proj.weight");
+    recipe_state *state = &r->recipe->state;
+    if (is_text && recipe_state_width(r->recipe) <= RECIPE_MAX_WIDTH)
+        state->padded_width = MAX(state->padded_width, recipe_state_width(r->recipe));
+}
+
+static bool check_recipe(reader *r)
+{
+    if (recipe_check(r->recipe, r->err))
+        return true;
+    bool of_statistics = strstr(r->err->message, ".normalization") || strstr(r->err->message, "actions.previous");
+    if (of_statistics && r->statistics_files)
+        error_append(r->err, ". The statistics were read from %s; --statistics FILE gives others",
+                     text_join(r->statistics_files).s);
+    const char *file = r->settings->recipe;
+    return fail_in(r->err, "the recipe of %s%s%s", r->out->folder, file ? " with " : "", file ? file : "");
+}
+
 static bool apply_settings(reader *r)
 {
     const checkpoint_settings *s = r->settings;
     recipe *out = r->recipe;
     if ((r->changes && !apply_recipe_file(r)) || !settle_statistics(r))
         return false;
+    fit_padding_to_state(r);
     if (s->steps)
         out->sampling.steps = s->steps;
     if (s->default_prompt) {
@@ -89,8 +121,7 @@ static bool apply_settings(reader *r)
         if (!out->prompt.fallback)
             return false;
     }
-    return recipe_check(out, r->err) || fail_in(r->err, "the recipe of %s%s%s", r->out->folder,
-                                                s->recipe ? " with " : "", s->recipe ? s->recipe : "");
+    return check_recipe(r);
 }
 
 bool checkpoint_open(const char *model, const checkpoint_settings *settings, const logger *log, checkpoint *c,
@@ -112,8 +143,9 @@ bool checkpoint_open(const char *model, const checkpoint_settings *settings, con
             r.changes = json_field(r.changes, "recipe");
     }
     c->folder = locate_checkpoint(&r, model);
-    return c->folder && config_find(&r) && read_framework(&r) && apply_settings(&r) && review_statistics(&r) &&
-           locate_tokenizer(&r);
+    r.given_folder = is_folder(model) ? model : NULL;
+    return c->folder && config_find(&r) && read_framework(&r) && unused_report(&r) && apply_settings(&r) &&
+           review_statistics(&r) && locate_tokenizer(&r) && tokenizer_config_check(&r);
 }
 
 void checkpoint_close(checkpoint *c)

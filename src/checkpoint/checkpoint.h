@@ -22,6 +22,7 @@ typedef struct {
     const char *prompt_template; /* OpenTau's, by version */
     const char *padding_bin;
     const char *default_prompt;
+    const char *ignore_tensors; /* comma-separated modules that inference does not use */
     int steps;
     bool raw;        /* run without statistics, in the network's own units */
     bool inspecting; /* nothing will run, so a missing tokenizer is only noted */
@@ -36,6 +37,7 @@ typedef struct {
     recipe recipe;         /* has passed recipe_check */
     tensor_set weights;
     const char *tokenizer;    /* a file's path; NULL only when inspecting */
+    bool trained_tokenizer;   /* training used that very file, so its own settings count too */
     const char *compile_mode; /* NULL unless the checkpoint asks for one */
     const char **assumptions; /* sentences: whatever the files did not settle, and how to choose otherwise */
     int assumption_count;

@@ -28,7 +28,7 @@ static bool settle(reader *r, const char *field, int stated, int shown, const ch
     return true;
 }
 
-static bool read_image_size(reader *r, const char *field, int *size)
+bool config_read_image_size(reader *r, const char *field, int *size)
 {
     const double *sides = NULL;
     int count = 0;
@@ -43,11 +43,25 @@ static bool read_image_size(reader *r, const char *field, int *size)
     return true;
 }
 
-bool config_read_sizes(reader *r, const char *image_size_field)
+bool config_settle_image_size(reader *r, const char *field, int stated)
+{
+    recipe shown = {0};
+    recipe_images *images = &r->recipe->images;
+    weights_tell_sizes(r->weights, &shown);
+    int patch = weights_patch_size(r->weights);
+    if (stated && shown.images.size) {
+        images->size = stated;
+        if (recipe_patch_grid(images, patch) * patch == shown.images.size)
+            return true;
+    }
+    return settle(r, field, stated, shown.images.size, VISION "embeddings.position_embedding.weight", &images->size);
+}
+
+bool config_read_sizes(reader *r)
 {
     recipe *out = r->recipe, shown = {0};
     weights_tell_sizes(r->weights, &shown);
-    int state = 0, actions = 0, image = 0;
+    int state = 0, actions = 0;
     if (!json_get_int(r->config, "chunk_size", 1, RECIPE_MAX_HORIZON, &out->actions.horizon, r->err))
         return false;
     out->actions.play_rows = out->actions.horizon;
@@ -56,12 +70,9 @@ bool config_read_sizes(reader *r, const char *image_size_field)
     out->actions.play_rows = MIN(out->actions.play_rows, out->actions.horizon);
     return json_get_int(r->config, "max_state_dim", 1, RECIPE_MAX_WIDTH, &state, r->err) &&
            json_get_int(r->config, "max_action_dim", 1, RECIPE_MAX_WIDTH, &actions, r->err) &&
-           read_image_size(r, image_size_field, &image) &&
            settle(r, "max_state_dim", state, shown.state.padded_width, "state_proj.weight", &out->state.padded_width) &&
            settle(r, "max_action_dim", actions, shown.actions.padded_width, "action_in_proj.weight",
-                  &out->actions.padded_width) &&
-           settle(r, image_size_field, image, shown.images.size, VISION "embeddings.position_embedding.weight",
-                  &out->images.size);
+                  &out->actions.padded_width);
 }
 
 bool config_add_camera(reader *r, const char *name)

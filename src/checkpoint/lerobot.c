@@ -79,9 +79,10 @@ static bool read_config(reader *r)
     recipe *out = r->recipe;
     const cJSON *config = r->config;
     bool first_port = lerobot_is_first_port(r), compile = false;
-    int empty_cameras = 0;
-    bool ok = config_read_sizes(r, first_port ? "resize_imgs_with_padding" : "image_resolution") &&
-              config_read_cameras(r) && read_chunking(r) &&
+    const char *size_field = first_port ? "resize_imgs_with_padding" : "image_resolution";
+    int empty_cameras = 0, size = 0;
+    bool ok = config_read_sizes(r) && config_read_image_size(r, size_field, &size) &&
+              config_settle_image_size(r, size_field, size) && config_read_cameras(r) && read_chunking(r) &&
               json_get_int(config, "empty_cameras", 0, RECIPE_MAX_CAMERAS, &empty_cameras, r->err) &&
               json_get_int(config, first_port ? "num_steps" : "num_inference_steps", 1, RECIPE_MAX_STEPS,
                            &out->sampling.steps, r->err) &&
@@ -115,15 +116,14 @@ static bool settle_state_width(reader *r, int measured)
     state->parts[0].width = measured ? measured : declared ? declared : state->padded_width;
     if (!measured && state->parts[0].width == state->padded_width)
         state->min_width = 1;
-    if (r->signs.pi05) /* its state is text, of any length */
-        state->padded_width = MAX(state->padded_width, state->parts[0].width);
     return !measured || !declared || measured == declared ||
            reader_note(r, "The config declares %d state values; the robot has %d, going by the statistics.", declared,
                        measured);
 }
 
-static bool settle_action_width(reader *r, int measured)
+static bool settle_action_width(reader *r, const statistics *s)
 {
+    int measured = s->count;
     recipe_actions *actions = &r->recipe->actions;
     int declared = actions->width ? actions->width : actions->padded_width;
     actions->width = measured ? measured : declared;
@@ -131,9 +131,9 @@ static bool settle_action_width(reader *r, int measured)
         return true;
     if (declared != actions->padded_width || measured > declared)
         return fail(r->err, PIRUN_BAD_FILE,
-                    "%s declares %d action values, but the statistics have %d; they belong to "
-                    "another robot",
-                    r->config_path, declared, measured);
+                    "%s declares %d action values, but the statistics have %d, so those in %s belong to another robot; "
+                    "give this one's with --statistics FILE",
+                    r->config_path, declared, measured, s->source ? s->source : r->out->folder);
     return reader_note(r, "The config declares %d action values; the robot has %d, going by the statistics.", declared,
                        measured);
 }
@@ -154,15 +154,31 @@ static bool is_absolute(const pipeline *p, const char *joint)
     return false;
 }
 
+/* By default a column is relative to the state value of the same position. Forks can map it to another. */
+static bool map_to_state(reader *r, const cJSON *map, int *from)
+{
+    int width = r->recipe->actions.width, last = r->recipe->state.parts[0].width - 1;
+    bool valid = !map || (cJSON_IsArray(map) && cJSON_GetArraySize(map) == width);
+    const cJSON *entry = map ? map->child : NULL;
+    for (int column = 0; valid && column < width; column++, entry = entry ? entry->next : NULL) {
+        valid = !entry || json_is_integer(entry, 0, last);
+        from[column] = entry ? entry->valueint : column;
+    }
+    return valid || fail(r->err, PIRUN_BAD_FILE,
+                         "%s: state_action_index_map must give a state value from 0 to %d for each of the %d actions",
+                         reader_path(r, PREPROCESSOR).s, last, width);
+}
+
 static bool apply_relative_actions(reader *r, const pipeline *p)
 {
     recipe *out = r->recipe;
     int named = count_names(p->action_names);
     int *from = arena_alloc(r->memory, (size_t)out->actions.width, sizeof *from, r->err);
-    if (!from)
+    if (!from || !map_to_state(r, p->state_index_map, from))
         return false;
-    for (int column = 0; column < out->actions.width; column++)
-        from[column] = column < named && is_absolute(p, p->action_names[column]) ? -1 : column;
+    for (int column = 0; column < MIN(named, out->actions.width); column++)
+        if (is_absolute(p, p->action_names[column]))
+            from[column] = -1;
     out->actions.delta_from = from;
     out->state.min_width = out->state.min_width ? MIN(out->actions.width, out->state.parts[0].width) : 0;
     return named >= out->actions.width || count_names(p->absolute_joints) == 0 ||
@@ -179,7 +195,7 @@ static void name_joints(recipe *out, const pipeline *p)
     if (count_names(out->actions.names) != out->actions.width)
         out->actions.names = NULL;
     /* A robot whose actions are its joint positions has the same names for both. */
-    if (out->actions.names && text_ends_with(out->actions.names[0], ".pos") &&
+    if (out->actions.names && text_ends_with(out->actions.names[0], ".pos") && !p->state_index_map &&
         out->state.parts[0].width == out->actions.width)
         out->state.names = out->actions.names;
 }
@@ -188,15 +204,16 @@ static bool apply_pipeline(reader *r, const pipeline *p)
 {
     recipe *out = r->recipe;
     bool own_previous = p->previous.mode == p->actions.mode && p->previous.values.count == p->actions.values.count;
-    if (!settle_state_width(r, p->state.values.count) || !settle_action_width(r, p->actions.values.count) ||
+    if (!settle_state_width(r, p->state.values.count) || !settle_action_width(r, &p->actions.values) ||
         !apply_scaling(r, &p->state, "state", &out->state.normalization) ||
         !apply_scaling(r, &p->actions, "actions", &out->actions.normalization) ||
         !apply_scaling(r, own_previous ? &p->previous : &p->actions, "actions", &out->actions.previous) ||
         (p->adds_state && !apply_relative_actions(r, p)))
         return false;
     name_joints(out, p);
-    out->prompt = (recipe_prompt){.template = p->state_in_prompt ? STATE_PROMPT : "{task}",
-                                  .clean = p->state_in_prompt,
+    const char *pi05_template = p->omits_state ? "Task: {task};\nAction: " : STATE_PROMPT;
+    out->prompt = (recipe_prompt){.template = p->pi05_prompt ? pi05_template : "{task}",
+                                  .clean = p->pi05_prompt,
                                   .newline = p->newline ? NEWLINE_IF_MISSING : NEWLINE_NONE,
                                   .special_tokens = true,
                                   .max_tokens = p->max_tokens,

@@ -3,6 +3,8 @@
 
 #include "checkpoint/statistics.h"
 
+#define PREPROCESSOR "policy_preprocessor.json"
+#define POSTPROCESSOR "policy_postprocessor.json"
 #define LEROBOT_STATE "observation.state"
 #define LEROBOT_ACTION "action"
 
@@ -12,18 +14,37 @@ typedef struct {
     statistics values;
 } pipeline_scaling;
 
+enum {
+    STEP_RENAME = 1,
+    STEP_RELATIVE = 2,
+    STEP_NORMALIZE = 4,
+    STEP_PROMPT = 8,
+    STEP_TOKENIZE = 16,
+    STEP_UNNORMALIZE = 32,
+    STEP_ABSOLUTE = 64
+};
+
 /* What the saved processor steps do, or those that LeRobot would create from the config. */
 typedef struct {
+    unsigned steps;       /* those that the files have */
     const cJSON *renames; /* the caller's keys to the model's; may be NULL */
     pipeline_scaling state, previous, actions;
-    tensor_set all_statistics; /* the normaliser's, which also tell the cameras of the training data */
-    bool state_in_prompt, newline;
+    tensor_set all_statistics;     /* the normaliser's, which also tell the cameras of the training data */
+    const cJSON *features, *modes; /* the normaliser's; may be NULL */
+    bool pi05_prompt, omits_state, newline;
     int max_tokens;
     bool subtracts_state, adds_state;
     const char *const *action_names, *const *absolute_joints;
+    const cJSON *state_index_map; /* for each action, the state value that it is relative to; may be NULL */
 } pipeline;
 
 bool lerobot_read_pipeline(reader *r, pipeline *p);
+
+/* Adds one entry of a processor file's steps. */
+bool lerobot_read_step(reader *r, const char *file, const cJSON *entry, pipeline *p);
+
+/* Fails or warns where the processor files contradict each other, the config or the weights. */
+bool lerobot_check_agreement(reader *r, const pipeline *p);
 
 /* Names the cameras and the state as callers know them. */
 bool lerobot_name_inputs(reader *r, const pipeline *p);

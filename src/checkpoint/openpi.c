@@ -8,8 +8,9 @@
 
 typedef struct {
     openpi_config config;
-    const char *origin;    /* of the config, for messages; NULL if it is all guessed */
-    int converted_horizon; /* as the converter's config.json has it, or 0 */
+    const char *origin;             /* of the config, for messages; NULL if it is all guessed */
+    int converted_horizon;          /* as the converter's config.json has it, or 0 */
+    int extra_state, extra_actions; /* the robot's columns past its adapter's */
     openpi_assets assets;
     robot_statistics statistics;
 } evidence;
@@ -108,6 +109,22 @@ static bool take_preset(reader *r, evidence *e, const openpi_config *preset)
                          e->converted_horizon, e->origin, preset->horizon);
 }
 
+/* Only the user can say that an option which pirun lacks does not matter, or describe what it does. */
+static bool review_unknown_option(reader *r, evidence *e)
+{
+    const char *option = e->config.unknown_option;
+    if (!option)
+        return true;
+    if (!r->settings->preset && !r->changes) {
+        e->config.adapter = NULL;
+        return true;
+    }
+    bool described = r->changes && !e->config.adapter && text_after(option, "data.");
+    return (described ? reader_note : reader_assume)(
+        r, "metadata.pt records the option %s, which pirun lacks; the %s is taken to account for it.", option,
+        r->changes ? "recipe file" : "preset");
+}
+
 static bool choose_config(reader *r, evidence *e)
 {
     bool pi05 = r->signs.pi05;
@@ -128,10 +145,30 @@ static bool choose_config(reader *r, evidence *e)
             return false;
     }
     e->origin = e->config.name ? "metadata.pt" : NULL;
+    if (!review_unknown_option(r, e))
+        return false;
     if (preset && !take_preset(r, e, openpi_find_preset(preset)))
         return false;
     return !e->origin || weights_check_family(r, e->config.pi05, e->origin) ||
            fail_also(r->err, "; presets that fit: %s", presets_that_fit(r, e).s);
+}
+
+static bool is_wider_aloha(const openpi_config *config, const robot_statistics *s)
+{
+    return config->adapter == &openpi_aloha && used_width(&s->state) >= RECIPE_ALOHA_WIDTH &&
+           used_width(&s->actions) >= RECIPE_ALOHA_WIDTH;
+}
+
+/* Mobile ALOHA and its like add a base's velocities after the two arms. */
+static bool widen_aloha(reader *r, evidence *e)
+{
+    e->extra_state = used_width(&e->statistics.state) - RECIPE_ALOHA_WIDTH;
+    e->extra_actions = used_width(&e->statistics.actions) - RECIPE_ALOHA_WIDTH;
+    return reader_assume(r,
+                         "metadata.pt records an Aloha config, but the statistics have %d more state values and %d "
+                         "more actions. Those are taken to follow the arms' 14, unconverted and never as offsets; if "
+                         "not, describe the robot with --recipe.",
+                         e->extra_state, e->extra_actions);
 }
 
 /* People copy a stock config and change its adapter, which leaves no trace but in the statistics. */
@@ -139,15 +176,17 @@ static bool review_adapter(reader *r, evidence *e)
 {
     openpi_config *config = &e->config;
     bool fits = adapter_fits(config->adapter, &e->statistics), chosen = r->settings->preset != NULL;
+    if (!fits && !chosen && is_wider_aloha(config, &e->statistics))
+        return widen_aloha(r, e);
     if (!fits && !chosen) {
         config->adapter = NULL;
         return true;
     }
     if (!fits && !r->changes)
         return reader_assume(r,
-                             "The statistics are of %d state values and %d actions, unlike the %s adapter's; if this "
-                             "is another robot, describe it with --recipe.",
-                             used_width(&e->statistics.state), used_width(&e->statistics.actions),
+                             "The statistics in %s are of %d state values and %d actions, unlike the %s adapter's; "
+                             "if this is another robot, or a wider one, describe it with --recipe.",
+                             e->statistics.source, used_width(&e->statistics.state), used_width(&e->statistics.actions),
                              config->adapter->name);
     if (chosen)
         return true;
@@ -160,8 +199,9 @@ static bool review_adapter(reader *r, evidence *e)
 
 /* ---- The recipe ---- */
 
-static bool apply_adapter(reader *r, const openpi_config *config)
+static bool apply_adapter(reader *r, const evidence *e)
 {
+    const openpi_config *config = &e->config;
     const openpi_adapter *adapter = config->adapter;
     recipe *out = r->recipe;
     for (int i = 0; i < COUNT_OF(adapter->cameras) && adapter->cameras[i].name; i++)
@@ -169,13 +209,14 @@ static bool apply_adapter(reader *r, const openpi_config *config)
     for (int i = 0; i < COUNT_OF(adapter->state) && adapter->state[i].name; i++)
         out->state.parts[out->state.part_count++] = adapter->state[i];
     out->ignored_cameras = adapter->ignored_cameras;
-    out->actions.width = adapter->action_width;
+    out->state.parts[0].width += e->extra_state;
+    out->actions.width = adapter->action_width + e->extra_actions;
     out->robot = adapter == &openpi_aloha && !config->native_units ? ROBOT_ALOHA : ROBOT_PLAIN;
     if (!config->deltas)
         return true;
-    int *from = arena_alloc(r->memory, (size_t)adapter->action_width, sizeof *from, r->err);
-    for (int column = 0; from && column < adapter->action_width; column++)
-        from[column] = adapter->delta_mask[column] == '1' ? column : -1;
+    int *from = arena_alloc(r->memory, (size_t)out->actions.width, sizeof *from, r->err);
+    for (int column = 0; from && column < out->actions.width; column++)
+        from[column] = column < adapter->action_width && adapter->delta_mask[column] == '1' ? column : -1;
     out->actions.delta_from = from;
     return from != NULL;
 }
@@ -302,6 +343,9 @@ static bool go_without_adapter(reader *r, const evidence *e)
     text cause = e->origin
                      ? text_format("was trained with config %s, whose adapter pirun does not know", e->config.name)
                      : text_format("does not say which config it was trained with");
+    if (e->config.unknown_option)
+        cause = text_format("was trained with config %s, whose option %s pirun lacks", e->config.name,
+                            e->config.unknown_option);
     text cure = text_format("give --preset (these fit: %s), or describe your robot with --recipe FILE",
                             presets_that_fit(r, e).s);
     if (r->settings->inspecting)
@@ -318,7 +362,7 @@ bool openpi_read(reader *r)
     if (!read_weights(r, &e) || !openpi_list_assets(r, &e.assets) || !choose_config(r, &e) ||
         !openpi_read_statistics(r, &e.assets, e.config.asset_id, &e.statistics) ||
         (e.config.adapter && !review_adapter(r, &e)) || !apply_config(r, &e) ||
-        !(e.config.adapter ? apply_adapter(r, &e.config) : go_without_adapter(r, &e)))
+        !(e.config.adapter ? apply_adapter(r, &e) : go_without_adapter(r, &e)))
         return false;
     return !e.statistics.source || reader_note(r, "The statistics are those of %s.", e.statistics.source);
 }

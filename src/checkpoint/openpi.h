@@ -22,6 +22,7 @@ typedef struct {
     const char *asset_id;          /* where its statistics are; may be NULL */
     const char *default_prompt;    /* may be NULL */
     const char *metadata;          /* JSON; may be NULL */
+    const char *unknown_option;    /* one that the training record has, such as "model.history"; may be NULL */
     int horizon, max_tokens;
     bool pi05, state_in_prompt, deltas;
     bool native_units; /* Aloha's joints are not converted (adapt_to_pi is off) */

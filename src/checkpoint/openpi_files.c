@@ -31,12 +31,14 @@ static bool read_data(reader *r, const cJSON *data, openpi_config *config)
         config->adapter = &openpi_libero;
     if (cJSON_HasObjectItem(data, "default_prompt"))
         config->default_prompt = NULL;
-    bool ok = json_get_string(data, "repo_id", &config->asset_id, r->err) &&
-              json_get_string(json_field(data, "assets"), "asset_id", &config->asset_id, r->err) &&
-              json_get_string(data, "default_prompt", &config->default_prompt, r->err) &&
-              json_get_bool(data, "adapt_to_pi", &adapt, r->err) &&
-              json_get_bool(data, "use_delta_joint_actions", &config->deltas, r->err) &&
-              json_get_bool(data, "extra_delta_transform", &config->deltas, r->err);
+    bool ok =
+        json_get_string(data, "repo_id", &config->asset_id, r->err) &&
+        json_get_string(json_field(data, "assets"), "asset_id", &config->asset_id, r->err) &&
+        json_get_string(json_field(data, "model_transforms"), "default_prompt", &config->default_prompt, r->err) &&
+        json_get_string(data, "default_prompt", &config->default_prompt, r->err) &&
+        json_get_bool(data, "adapt_to_pi", &adapt, r->err) &&
+        json_get_bool(data, "use_delta_joint_actions", &config->deltas, r->err) &&
+        json_get_bool(data, "extra_delta_transform", &config->deltas, r->err);
     config->native_units = !adapt;
     return ok;
 }
@@ -51,6 +53,37 @@ static bool read_server_metadata(reader *r, const cJSON *metadata, openpi_config
     return printed && arena_defer(r->memory, free, printed, r->err);
 }
 
+/* A fork's option, or a field of the user's own data config, may change the network or the transforms around it. */
+static bool find_unknown_option(reader *r, const cJSON *recorded, openpi_config *config)
+{
+    static const char *const model[] = {
+        "pi05",  "action_dim",        "action_horizon",        "max_token_len",        "discrete_state_input",
+        "dtype", "paligemma_variant", "action_expert_variant", "pytorch_compile_mode", NULL};
+    static const char *const data[] = {"repo_id",
+                                       "assets",
+                                       "base_config",
+                                       "default_prompt",
+                                       "adapt_to_pi",
+                                       "use_delta_joint_actions",
+                                       "extra_delta_transform",
+                                       "repack_transforms",
+                                       "action_sequence_keys",
+                                       "data_transforms",
+                                       "model_transforms",
+                                       "rlds_data_dir",
+                                       "action_space",
+                                       "datasets",
+                                       "filter_dict_path",
+                                       NULL};
+    const char *of_model = reader_unknown_option(json_field(recorded, "model"), model);
+    const char *of_data = reader_unknown_option(json_field(recorded, "data"), data);
+    if (!of_model && !of_data)
+        return true;
+    config->unknown_option =
+        arena_format(r->memory, r->err, "%s.%.200s", of_model ? "model" : "data", of_model ? of_model : of_data);
+    return config->unknown_option != NULL;
+}
+
 static bool read_training_config(reader *r, const cJSON *recorded, openpi_config *config)
 {
     const char *name = NULL;
@@ -63,7 +96,8 @@ static bool read_training_config(reader *r, const cJSON *recorded, openpi_config
         *config = *preset;
     config->name = name;
     return read_model(r, json_field(recorded, "model"), config) && read_data(r, json_field(recorded, "data"), config) &&
-           read_server_metadata(r, json_field(recorded, "policy_metadata"), config);
+           read_server_metadata(r, json_field(recorded, "policy_metadata"), config) &&
+           find_unknown_option(r, recorded, config);
 }
 
 bool openpi_read_record(reader *r, const char *path, openpi_config *config)
@@ -117,6 +151,37 @@ static const char *pick_asset(const openpi_assets *assets, const char *wanted, b
     return count == 1 && !wanted ? assets->ids[0] : NULL;
 }
 
+/* RLinf, for one, puts the asset's folder directly in the checkpoint's. */
+static bool read_outside_assets(reader *r, const openpi_assets *assets, const char *asset_id, robot_statistics *out)
+{
+    if (r->settings->statistics)
+        return true;
+    if (asset_id && path_stays_inside(asset_id) && folder_has(reader_path(r, asset_id).s, STATISTICS_FILE))
+        return statistics_read(r, path_join(reader_path(r, asset_id).s, STATISTICS_FILE).s, out);
+    if (assets->ids)
+        return true;
+    if (folder_has(assets->root, STATISTICS_FILE))
+        return statistics_read(r, path_join(assets->root, STATISTICS_FILE).s, out);
+    if (folder_has(r->out->folder, STATISTICS_FILE))
+        return statistics_read(r, reader_path(r, STATISTICS_FILE).s, out);
+    return statistics_read_stray(r, out);
+}
+
+static bool explain_lack(reader *r, const openpi_assets *assets, const char *asset_id)
+{
+    text expected = text_format("%s/%s/" STATISTICS_FILE, assets->root, asset_id ? asset_id : "*");
+    if (!assets->ids) {
+        r->lacks_statistics = arena_format(
+            r->memory, r->err, "there is no %s (openpi's converter often leaves assets/ behind)", expected.s);
+        return r->lacks_statistics != NULL;
+    }
+    r->lacks_statistics =
+        arena_format(r->memory, r->err, "there is %s %s", asset_id ? "no" : "more than one", expected.s);
+    r->statistics_cure =
+        arena_format(r->memory, r->err, "choose among %s with --statistics-set", text_join(assets->ids).s);
+    return r->lacks_statistics && r->statistics_cure;
+}
+
 bool openpi_read_statistics(reader *r, const openpi_assets *assets, const char *asset_id, robot_statistics *out)
 {
     const char *given = r->settings->statistics, *chosen = r->settings->statistics_set;
@@ -133,20 +198,6 @@ bool openpi_read_statistics(reader *r, const openpi_assets *assets, const char *
     if (!id && given && (!assets->ids || folder_has(given, STATISTICS_FILE)))
         return statistics_read(r, given, out);
     if (id)
-        return statistics_read(r, path_join(assets->root, id).s, out);
-    if (!assets->ids && folder_has(assets->root, STATISTICS_FILE))
-        return statistics_read(r, assets->root, out);
-    if (!assets->ids && folder_has(r->out->folder, STATISTICS_FILE))
-        return statistics_read(r, reader_path(r, STATISTICS_FILE).s, out);
-
-    text expected = text_format("%s/%s/" STATISTICS_FILE, assets->root, asset_id ? asset_id : "*");
-    if (!assets->ids)
-        r->lacks_statistics = arena_format(r->memory, r->err,
-                                           "there is no %s (openpi's converter often leaves assets/ "
-                                           "behind)",
-                                           expected.s);
-    else
-        r->lacks_statistics = arena_format(r->memory, r->err, "there is %s %s; choose among %s with --statistics-set",
-                                           asset_id ? "no" : "more than one", expected.s, sets.s);
-    return r->lacks_statistics != NULL;
+        return statistics_read(r, path_join(path_join(assets->root, id).s, STATISTICS_FILE).s, out);
+    return read_outside_assets(r, assets, asset_id, out) && (out->source || explain_lack(r, assets, asset_id));
 }

@@ -1,5 +1,7 @@
 /* OpenTau's pi0.5. It looks much like LeRobot's, but prepares every input differently. */
+#include "checkpoint/camera_order.h"
 #include "checkpoint/config.h"
+#include "checkpoint/position_table.h"
 #include "checkpoint/statistics.h"
 #include "checkpoint/weights.h"
 
@@ -88,12 +90,47 @@ static bool read_deltas(reader *r)
     return true;
 }
 
+/* Without a target size OpenTau leaves frames alone, so the network saw them at the size that the features declare. */
+static bool read_declared_size(reader *r, int *size)
+{
+    for (int i = 0; i < r->recipe->camera_count; i++) {
+        const char *camera = r->recipe->cameras[i].name;
+        const double *shape = NULL;
+        int rank = 0;
+        const cJSON *feature = json_field(json_field(r->config, "input_features"), camera);
+        if (!json_get_numbers(feature, "shape", r->memory, &shape, &rank, r->err))
+            return fail_in(r->err, "input_features.%s", camera);
+        bool square = rank == 3 && shape[1] == shape[2] && shape[1] >= 1 && shape[1] <= RECIPE_MAX_IMAGE_SIZE;
+        if (!square || (*size && *size != shape[1]))
+            return fail(r->err, PIRUN_UNSUPPORTED,
+                        "resize_imgs_with_padding is null, so the cameras must be squares of one size, of at most %d "
+                        "pixels, but %s is not",
+                        RECIPE_MAX_IMAGE_SIZE, camera);
+        *size = (int)shape[1];
+    }
+    return true;
+}
+
+/* Whatever the size, OpenTau stores the position table for 224 pixels, and fits both to each other as it runs. */
+static bool read_image_size(reader *r)
+{
+    const char *field = "resize_imgs_with_padding";
+    int size = 0, patch = weights_patch_size(r->weights);
+    bool unresized = cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(r->config, field));
+    if (unresized ? !read_declared_size(r, &size) : !config_read_image_size(r, field, &size))
+        return false;
+    r->recipe->images.partial_patches = PATCHES_PAD;
+    if (size && patch && !position_table_resample(r, CEIL_DIV(size, patch)))
+        return false;
+    return config_settle_image_size(r, field, size);
+}
+
 static bool read_config(reader *r, bool continuous)
 {
     recipe *out = r->recipe;
     const cJSON *config = r->config;
     int candidates = 1;
-    if (!config_read_sizes(r, "resize_imgs_with_padding") || !config_read_cameras(r))
+    if (!config_read_sizes(r) || !config_read_cameras(r) || !read_image_size(r))
         return false;
     out->state.parts[0] = (recipe_state_part){.name = "state", .width = out->state.padded_width};
     out->state.part_count = out->state.min_width = 1;
@@ -191,8 +228,10 @@ static bool choose_set(reader *r, int *row)
 static bool pad_statistics(reader *r, statistics *s, int width, const char *what)
 {
     if (s->count > width)
-        return fail(r->err, PIRUN_BAD_FILE, "the statistics of the %s have %d values, but %s declares %d", what,
-                    s->count, r->config_path, width);
+        return fail(r->err, PIRUN_BAD_FILE,
+                    "the statistics of the %s in %s have %d values, but %s declares %d; give this robot's with "
+                    "--statistics FILE",
+                    what, s->source ? s->source : r->out->folder, s->count, r->config_path, width);
     for (int which = 0; which < STAT_COUNT; which++) {
         if (!s->lists[which])
             continue;
@@ -205,7 +244,7 @@ static bool pad_statistics(reader *r, statistics *s, int width, const char *what
     return true;
 }
 
-static bool gather_statistics(reader *r, robot_statistics *s, statistics *previous)
+static bool gather_statistics(reader *r, bool needed, robot_statistics *s, statistics *previous)
 {
     const tensor_set *buffers = &r->signs.buffers;
     int row;
@@ -216,10 +255,18 @@ static bool gather_statistics(reader *r, robot_statistics *s, statistics *previo
                   : choose_set(r, &row) && statistics_from_tensors(r, buffers, STATE_BUFFER, row, &s->state) &&
                         statistics_from_tensors(r, buffers, ACTION_BUFFER, row, &s->actions) &&
                         statistics_from_tensors(r, buffers, PREVIOUS_BUFFER, row, previous);
+    if (!ok)
+        return false;
+    if (s->state.count == 0 && s->actions.count == 0 && needed) {
+        robot_statistics stray;
+        if (!statistics_read_stray(r, &stray))
+            return false;
+        *s = stray.source ? stray : *s;
+    }
     if (previous->count == 0)
         *previous = s->actions;
     const recipe *out = r->recipe;
-    return ok && pad_statistics(r, &s->state, out->state.parts[0].width, "state") &&
+    return pad_statistics(r, &s->state, out->state.parts[0].width, "state") &&
            pad_statistics(r, &s->actions, out->actions.width, "actions") &&
            pad_statistics(r, previous, out->actions.width, "actions");
 }
@@ -230,6 +277,16 @@ static bool read_modes(reader *r, scaling *state, scaling *actions)
     *state = *actions = modes ? SCALING_IDENTITY : SCALING_MEAN_STD;
     return scaling_from_map(modes, "STATE", state, r->err) && scaling_from_map(modes, "ACTION", actions, r->err) &&
            scaling_refuse_images(modes, "normalization_mapping", r->err);
+}
+
+static bool check_buffers_agree(reader *r, const statistics *targets, const statistics *outputs, scaling mode)
+{
+    if (!statistics_differ(targets, outputs, mode) || reader_recipe_gives_statistics(r))
+        return true;
+    return fail(r->err, PIRUN_BAD_FILE,
+                "in %s, " PREVIOUS_BUFFER " and " ACTION_BUFFER " differ, so the actions would not come out in the "
+                "units that they were trained in; give the training data's statistics with --statistics FILE",
+                outputs->source ? outputs->source : r->out->folder);
 }
 
 static bool read_normalization(reader *r, int version)
@@ -243,7 +300,8 @@ static bool read_normalization(reader *r, int version)
     out->state.normalization = out->actions.normalization = out->actions.previous =
         version >= 1 ? (normalization){.epsilon = 1e-6, .guard = GUARD_UNIT_CENTERED}
                      : (normalization){.epsilon = 1e-8, .guard = GUARD_UNIT};
-    return gather_statistics(r, &s, &previous) &&
+    bool needed = state_mode != SCALING_IDENTITY || action_mode != SCALING_IDENTITY;
+    return gather_statistics(r, needed, &s, &previous) && check_buffers_agree(r, &previous, &s.actions, action_mode) &&
            statistics_apply(r, &s.state, state_mode, "state", &out->state.normalization) &&
            statistics_apply(r, &s.actions, action_mode, "actions", &out->actions.normalization) &&
            statistics_apply(r, &previous, action_mode, "actions", &out->actions.previous) &&
@@ -329,6 +387,6 @@ bool opentau_read(reader *r)
         return false;
     if (!adapt_weights(r, continuous) || !read_config(r, continuous))
         return fail_in(r->err, "%s", r->config_path);
-    return read_config_version(r, &version) && read_normalization(r, version) && choose_template(r, continuous) &&
-           choose_padding_bin(r, continuous, version);
+    return camera_order_settle(r, NULL) && read_config_version(r, &version) && read_normalization(r, version) &&
+           choose_template(r, continuous) && choose_padding_bin(r, continuous, version);
 }

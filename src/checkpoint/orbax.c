@@ -4,6 +4,7 @@
 
 #include "base/platform.h"
 #include "checkpoint/lora.h"
+#include "checkpoint/unused.h"
 #include "checkpoint/weights.h"
 #include "formats/zarr.h"
 
@@ -299,6 +300,18 @@ static bool apply_rule(conversion *c, const tower *in, const rule *how)
     return true;
 }
 
+static bool check_left_over(reader *r, const char *array)
+{
+    const char *name = text_after(array, "params.");
+    bool unused;
+    if (!unused_check(r, name ? name : array, &unused))
+        return false;
+    return unused || fail(r->err, PIRUN_UNSUPPORTED,
+                          "array %s is no part of pi0 or pi0.5; pirun cannot run a changed network. If only training "
+                          "used it, name its module with --ignore-tensors",
+                          array);
+}
+
 static bool convert(conversion *c)
 {
     reader *r = c->r;
@@ -314,11 +327,8 @@ static bool convert(conversion *c)
                     "it has no action expert, so it is pi0-FAST or another model; pirun runs "
                     "only pi0 and pi0.5");
     for (int i = 0; i < c->group.count; i++)
-        if (!c->taken[i])
-            return fail(r->err, PIRUN_UNSUPPORTED,
-                        "array %s is no part of pi0 or pi0.5; pirun cannot run a changed "
-                        "network",
-                        c->group.arrays[i].name);
+        if (!c->taken[i] && !check_left_over(r, c->group.arrays[i].name))
+            return false;
     return true;
 }
 

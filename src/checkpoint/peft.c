@@ -4,6 +4,7 @@
 #include "base/hub_cache.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/lora.h"
+#include "checkpoint/unused.h"
 #include "checkpoint/weights.h"
 #include "formats/safetensors.h"
 
@@ -28,23 +29,35 @@ typedef struct {
 
 static bool is_set(const cJSON *value)
 {
-    return value && !cJSON_IsFalse(value) && !((cJSON_IsArray(value) || cJSON_IsObject(value)) && !value->child);
+    bool empty = (cJSON_IsArray(value) || cJSON_IsObject(value)) && !value->child;
+    return !cJSON_IsNull(value) && !cJSON_IsFalse(value) && !empty;
+}
+
+/* Each release of PEFT adds variants of LoRA, and saves all of their options. So any other option must be off. */
+static bool is_plain_option(const char *name)
+{
+    static const char *const read[] = {
+        "peft_type",    "base_model_name_or_path", "revision",          "r", "lora_alpha", "use_rslora",
+        "rank_pattern", "alpha_pattern",           "init_lora_weights", NULL};
+    static const char *const shown_by_tensors[] = {
+        "target_modules",      "exclude_modules", "modules_to_save",     "bias",
+        "layers_to_transform", "layers_pattern",  "ensure_weight_tying", NULL};
+    static const char *const without_effect[] = {
+        "task_type",      "auto_mapping",  "peft_version",      "inference_mode", "lora_dropout",
+        "runtime_config", "megatron_core", "qalora_group_size", "eva_config",     NULL};
+    return text_find(read, name) >= 0 || text_find(shown_by_tensors, name) >= 0 || text_find(without_effect, name) >= 0;
 }
 
 static bool check_plain_lora(reader *r, const cJSON *config)
 {
-    static const char *const variants[] = {"use_dora",     "lora_bias",         "fan_in_fan_out",
-                                           "use_qalora",   "layer_replication", "alora_invocation_tokens",
-                                           "arrow_config", "target_parameters", "trainable_token_indices",
-                                           "use_bdlora",   "kasa_config",       "astra_config"};
     const char *type = "LORA";
     if (!json_get_string(config, "peft_type", &type, r->err))
         return false;
     if (!text_equal(type, "LORA"))
         return fail(r->err, PIRUN_UNSUPPORTED, "peft_type is %s, but pirun merges only LORA", type);
-    for (int i = 0; i < COUNT_OF(variants); i++)
-        if (is_set(json_field(config, variants[i])))
-            return fail(r->err, PIRUN_UNSUPPORTED, "%s is set, but pirun merges only plain LoRA", variants[i]);
+    for (const cJSON *option = cJSON_IsObject(config) ? config->child : NULL; option; option = option->next)
+        if (is_set(option) && !is_plain_option(option->string))
+            return fail(r->err, PIRUN_UNSUPPORTED, "%.200s is set, but pirun merges only plain LoRA", option->string);
     /* Other starts subtract from the base, so the adapter fits only a base that PEFT has changed the same way. */
     static const char *const harmless[] = {"gaussian", "eva", "orthogonal", NULL};
     const char *start = cJSON_GetStringValue(json_field(config, "init_lora_weights"));
@@ -168,7 +181,10 @@ static bool find_base(reader *r, const tensor *t, const char *name, tensor **bas
     *base = tensor_set_find(r->weights, canonical.s);
     if (*base)
         return true;
-    if (weights_are_unused(canonical.s))
+    bool unused;
+    if (!unused_check(r, canonical.s, &unused))
+        return false;
+    if (unused)
         return reader_note(r, "The adapter's %s is left out: actions do not depend on that layer.", t->name);
     return fail(r->err, PIRUN_BAD_FILE, "the adapter's tensor %s belongs to no tensor of the base", t->name);
 }

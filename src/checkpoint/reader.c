@@ -54,6 +54,12 @@ bool reader_optional_json(reader *r, const char *name, const cJSON **value)
     return *value && (cJSON_IsObject(*value) || fail(r->err, PIRUN_BAD_FILE, "%s holds no JSON object", path.s));
 }
 
+bool reader_recipe_gives_statistics(const reader *r)
+{
+    const cJSON *given = json_field(json_field(r->changes, "actions"), "normalization");
+    return json_field(given, "mean") || json_field(given, "low");
+}
+
 const char *reader_unknown_option(const cJSON *object, const char *const *known)
 {
     for (const cJSON *option = cJSON_IsObject(object) ? object->child : NULL; option; option = option->next)

@@ -15,11 +15,12 @@
 
 /* What the files' tensors told before they got their canonical names. */
 typedef struct {
-    bool pi05;          /* the expert has adaptive norms */
-    bool model_prefix;  /* names started with `model.` */
-    bool tied_table;    /* the token table was stored only as the head */
-    bool discrete_head; /* OpenTau's */
-    tensor_set buffers; /* statistics stored among the weights */
+    bool pi05;                       /* the expert has adaptive norms */
+    bool model_prefix;               /* names started with `model.` */
+    bool tied_table;                 /* the token table was stored only as the head */
+    bool discrete_head;              /* OpenTau's */
+    tensor_set buffers;              /* statistics stored among the weights */
+    const char *const *unused_heads; /* the modules that were left out; may be NULL */
 } weight_signs;
 
 typedef struct {
@@ -35,8 +36,14 @@ typedef struct {
     const char *config_path;
     const cJSON *changes; /* the user's recipe file; may be NULL */
     weight_signs signs;
-    const char *tokenizer_name;   /* as the checkpoint gives it; may be NULL */
-    const char *lacks_statistics; /* why, for the error if the recipe file brings none either; may be NULL */
+    bool cameras_in_doubt;      /* the files do not settle their order, so any in the recipe file is as good */
+    const char *given_folder;   /* as the user named it; the checkpoint may lie below. May be NULL */
+    const char *tokenizer_name; /* as the checkpoint gives it; may be NULL */
+
+    /* For errors, which come only once the recipe file has had its say. Each may be NULL. */
+    const char *const *statistics_files; /* those that were read */
+    const char *lacks_statistics;        /* why there are none, or not all */
+    const char *statistics_cure;         /* what fits that cause better than --statistics or --raw */
 } reader;
 
 /* Both list a sentence among the assumptions. One that could change the actions is assumed, which also warns. */
@@ -48,6 +55,9 @@ text reader_path(const reader *r, const char *name);
 
 /* Leaves `value` NULL if the checkpoint's folder has no such file. */
 bool reader_optional_json(reader *r, const char *name, const cJSON **value);
+
+/* Whether the user's recipe file has lists of its own for the actions' normalisation. */
+bool reader_recipe_gives_statistics(const reader *r);
 
 /* The first of an object's fields that is not among `known`, or NULL. `object` may be NULL. */
 const char *reader_unknown_option(const cJSON *object, const char *const *known);

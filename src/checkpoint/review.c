@@ -70,7 +70,7 @@ static bool review_flags(reader *r, const recipe *read)
 static bool review_camera_order(reader *r, const recipe *read)
 {
     int last = -1;
-    for (int i = 0; i < r->recipe->camera_count; i++) {
+    for (int i = 0; i < r->recipe->camera_count && !r->cameras_in_doubt; i++) {
         const char *name = r->recipe->cameras[i].name;
         int slot = name ? recipe_camera_slot(read, name) : -1;
         if (slot >= 0 && slot < last)

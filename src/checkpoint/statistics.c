@@ -6,11 +6,12 @@
 
 static const char *const names[STAT_COUNT] = {"mean", "std", "min", "max", "q01", "q99", "q10", "q90"};
 
+const char *const SCALING_NAMES[] = {"IDENTITY", "MEAN_STD", "MIN_MAX", "QUANTILES", "QUANTILE10", "QUANTILE", NULL};
+
 bool scaling_from_map(const cJSON *map, const char *type, scaling *mode, pirun_error *err)
 {
-    static const char *const modes[] = {"IDENTITY", "MEAN_STD", "MIN_MAX", "QUANTILES", "QUANTILE10", "QUANTILE", NULL};
     int choice = (int)*mode;
-    if (!json_get_choice(map, type, modes, &choice, err))
+    if (!json_get_choice(map, type, SCALING_NAMES, &choice, err))
         return fail_in(err, "the normalisation mode");
     *mode = choice > SCALING_QUANTILE10 ? SCALING_QUANTILES : (scaling)choice; /* OpenTau spells it without the S */
     return true;
@@ -59,7 +60,7 @@ static bool add_tensor(reader *r, const tensor *t, int row, statistics *s, stati
 
 bool statistics_from_tensors(reader *r, const tensor_set *set, const char *key, int row, statistics *out)
 {
-    *out = (statistics){0};
+    *out = (statistics){.source = set->count > 0 && set->items[0].file ? set->items[0].file->path : NULL};
     for (statistic which = 0; which < STAT_COUNT; which++) {
         const tensor *t = tensor_set_find(set, text_format("%s.%s", key, names[which]).s);
         if (t && !add_tensor(r, t, row, out, which, key))
@@ -142,6 +143,7 @@ bool statistics_read(reader *r, const char *path, robot_statistics *out)
     *out = (robot_statistics){.source = arena_format(r->memory, r->err, "%s", file.s)};
     if (!out->source || !read_file(r, file.s, out))
         return false;
+    out->state.source = out->actions.source = out->source;
     return out->state.count > 0 || out->actions.count > 0 ||
            fail(r->err, PIRUN_BAD_FILE, "%s has no statistics of a state or of actions", file.s);
 }
@@ -160,9 +162,47 @@ static bool has_pair(const statistics *s, statistic first)
     return s->lists[first] && s->lists[first + 1];
 }
 
+static statistic first_of(scaling mode)
+{
+    return mode == SCALING_IDENTITY ? STAT_MEAN : (statistic)(2 * (mode - SCALING_MEAN_STD));
+}
+
+bool statistics_differ(const statistics *a, const statistics *b, scaling mode)
+{
+    statistic first = first_of(mode);
+    if (mode == SCALING_IDENTITY || !has_pair(a, first) || !has_pair(b, first))
+        return false;
+    if (a->count != b->count)
+        return true;
+    for (int column = 0; column < a->count; column++) {
+        double size = fabs(a->lists[first][column]) + fabs(a->lists[first + 1][column]);
+        for (statistic which = first; which <= first + 1; which++)
+            if (fabs(a->lists[which][column] - b->lists[which][column]) > 1e-5 * size)
+                return true;
+    }
+    return false;
+}
+
+/* A file that lacks only this mode's lists was most likely made for a policy that uses the other mode. */
+static bool offer_other_mode(reader *r, const statistics *s, const normalization *n)
+{
+    if (!n->mean && !n->low)
+        return true;
+    const char *mode = n->mean ? "mean_std" : "range";
+    const char *range = has_pair(s, STAT_Q01) ? "q01 and q99" : "min and max";
+    r->statistics_cure = arena_format(r->memory, r->err,
+                                      "if the policy was trained with %s, which that file has, put {\"state\": "
+                                      "{\"normalization\": {\"mode\": \"%s\"}}, "
+                                      "\"actions\": {\"normalization\": {\"mode\": \"%s\"}}} in a file for --recipe; "
+                                      "or else give the training data's "
+                                      "whole statistics with --statistics FILE",
+                                      n->mean ? "mean and std" : range, mode, mode);
+    return r->statistics_cure != NULL;
+}
+
 bool statistics_apply(reader *r, const statistics *s, scaling mode, const char *what, normalization *n)
 {
-    statistic first = mode == SCALING_IDENTITY ? STAT_MEAN : (statistic)(2 * (mode - SCALING_MEAN_STD));
+    statistic first = first_of(mode);
     n->mode = mode == SCALING_IDENTITY ? NORM_IDENTITY : mode == SCALING_MEAN_STD ? NORM_MEAN_STD : NORM_RANGE;
     if (mode == SCALING_IDENTITY)
         return true;
@@ -177,9 +217,11 @@ bool statistics_apply(reader *r, const statistics *s, scaling mode, const char *
         n->high = s->lists[low + 1];
     }
     n->count = n->mean || n->low ? s->count : 0;
+    if (s->source && !reader_append(r, &r->statistics_files, s->source))
+        return false;
     if (has_pair(s, first) || r->lacks_statistics)
         return true;
-    r->lacks_statistics = arena_format(r->memory, r->err, "the checkpoint has no finite %s and %s of the %s",
-                                       names[first], names[first + 1], what);
-    return r->lacks_statistics != NULL;
+    r->lacks_statistics = arena_format(r->memory, r->err, "%s has no finite %s and %s of the %s",
+                                       s->source ? s->source : "the checkpoint", names[first], names[first + 1], what);
+    return r->lacks_statistics && offer_other_mode(r, s, n);
 }

@@ -1,5 +1,6 @@
 #include "checkpoint/weights.h"
 
+#include "checkpoint/unused.h"
 #include "formats/safetensors.h"
 
 #include <math.h>
@@ -39,19 +40,6 @@ text weights_canonical_name(const char *stored)
     return name;
 }
 
-bool weights_are_unused(const char *name)
-{
-    static const char *const unused[] = {HEAD,
-                                         "paligemma_with_expert.gemma_expert.lm_head.weight",
-                                         EXPERT "embed_tokens.weight",
-                                         VISION "embeddings.position_ids",
-                                         "paligemma_with_expert.da_head.weight",
-                                         "paligemma_with_expert.da_head.bias",
-                                         "paligemma_with_expert.discrete_action_embedding.weight",
-                                         NULL};
-    return text_find(unused, name) >= 0 || text_ends_with(name, ".rotary_emb.inv_freq");
-}
-
 static bool fail_twice(reader *r, const char *name)
 {
     return fail(r->err, PIRUN_BAD_FILE, "the weights have tensor %s twice, under two spellings; keep one", name);
@@ -88,7 +76,10 @@ static bool adopt_one(reader *r, tensor t, tensor *head)
     signs->discrete_head = signs->discrete_head || strstr(t.name, ".da_head.");
     if (text_equal(t.name, HEAD))
         *head = t;
-    if (weights_are_unused(t.name))
+    bool unused;
+    if (!unused_check(r, t.name, &unused))
+        return false;
+    if (unused)
         return true;
     bool buffer =
         strstr(t.name, ".buffer_") && (text_after(t.name, "normalize_") || text_after(t.name, "unnormalize_"));
@@ -179,11 +170,17 @@ bool weights_check_family(reader *r, bool pi05, const char *source)
                 pi05 ? "pi0" : "pi0.5");
 }
 
+int weights_patch_size(const tensor_set *weights)
+{
+    const tensor *patches = find_of_rank(weights, VISION "embeddings.patch_embedding.weight", 4);
+    return patches ? patches->shape[3] : 0;
+}
+
 void weights_tell_sizes(const tensor_set *weights, recipe *sizes)
 {
     const tensor *actions = find_of_rank(weights, "action_in_proj.weight", 2);
     const tensor *state = find_of_rank(weights, "state_proj.weight", 2);
-    const tensor *patches = find_of_rank(weights, VISION "embeddings.patch_embedding.weight", 4);
+    int patch = weights_patch_size(weights);
     const tensor *positions = find_of_rank(weights, VISION "embeddings.position_embedding.weight", 2);
     if (!state)
         state = find_of_rank(weights, "prefix_state_proj.weight", 2);
@@ -191,9 +188,9 @@ void weights_tell_sizes(const tensor_set *weights, recipe *sizes)
         sizes->actions.padded_width = actions->shape[1];
     if (state)
         sizes->state.padded_width = state->shape[1];
-    if (patches && positions) {
+    if (patch > 0 && positions) {
         int64_t side = llround(sqrt(positions->shape[0]));
         if (side * side == positions->shape[0]) /* else the model names the misshapen tensor */
-            sizes->images.size = (int)MIN(side * patches->shape[3], INT32_MAX);
+            sizes->images.size = (int)MIN(side * patch, INT32_MAX);
     }
 }

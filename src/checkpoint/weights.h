@@ -12,14 +12,14 @@ bool weights_adopt(reader *r, const tensor_set *stored);
 /* The canonical form of a name, as far as the name alone tells. */
 text weights_canonical_name(const char *stored);
 
-/* Whether inference never reads the tensor of this canonical name. */
-bool weights_are_unused(const char *name);
-
 /* Renames the tensors that start with `from`, or leaves them out if `to` is NULL. */
 bool weights_rename(reader *r, const char *from, const char *to);
 
 /* Fails unless the weights are of the family that `source` states. */
 bool weights_check_family(reader *r, bool pi05, const char *source);
+
+/* The side of the vision tower's patches in pixels, or 0 if the weights do not tell. */
+int weights_patch_size(const tensor_set *weights);
 
 /* Overwrites the padded widths and the image size wherever a tensor's shape gives them. */
 void weights_tell_sizes(const tensor_set *weights, recipe *sizes);

@@ -18,6 +18,9 @@ int tokenizer_size_without_added(const tokenizer *t);
 /* The text of an added token, for messages; empty for any other id. */
 bytes tokenizer_added_spelling(const tokenizer *t, int32_t id);
 
+/* The file's setting by which a prompt is not just BOS and the text, cut at its end; NULL if there is none. */
+const char *tokenizer_unusual_framing(const tokenizer *t);
+
 /* The id that starts a prompt. */
 int32_t tokenizer_bos(const tokenizer *t);
 

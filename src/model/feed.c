@@ -3,17 +3,30 @@
 
 #include <math.h>
 
-static void cut_patches(const float *pixels, int cameras, int size, int patch, float *into)
+#define BLACK (-1.0F)
+
+/* Writes one patch of one colour plane, and returns its end. What lies outside the picture is black. */
+static float *cut_patch(const float *plane, int size, int top, int left, int patch, float *into)
 {
-    size_t plane = (size_t)size * (size_t)size;
-    for (int camera = 0; camera < cameras; camera++, pixels += 3 * plane) {
-        for (int index = 0, side = size / patch; index < side * side; index++) {
-            const float *corner = pixels + (size_t)(index / side * size + index % side) * (size_t)patch;
-            for (int line = 0; line < 3 * patch; line++, into += patch)
-                memcpy(into, corner + (size_t)(line / patch) * plane + (size_t)(line % patch) * (size_t)size,
-                       (size_t)patch * sizeof *into);
-        }
+    for (int y = top; y < top + patch; y++, into += patch) {
+        int inside = y < size ? MIN(patch, size - left) : 0;
+        if (inside > 0)
+            memcpy(into, plane + (size_t)y * (size_t)size + left, (size_t)inside * sizeof *into);
+        for (int x = inside; x < patch; x++)
+            into[x] = BLACK;
     }
+    return into;
+}
+
+static void cut_patches(const float *pixels, int cameras, const recipe_images *images, int patch, float *into)
+{
+    int size = images->size, grid = recipe_patch_grid(images, patch);
+    size_t plane = (size_t)size * (size_t)size;
+    for (int camera = 0; camera < cameras; camera++, pixels += 3 * plane)
+        for (int index = 0; index < grid * grid; index++)
+            for (size_t channel = 0; channel < 3; channel++)
+                into =
+                    cut_patch(pixels + channel * plane, size, index / grid * patch, index % grid * patch, patch, into);
 }
 
 static void count_from(float *into, int first, int count)
@@ -46,7 +59,7 @@ void model_feed(const model *m, const network_inputs *from, model_input_fn *inpu
     variables[MODEL_CAMERAS] = from->camera_count;
     variables[MODEL_TOKENS] = from->token_count;
 
-    cut_patches(from->pixels, from->camera_count, r->images.size, m->shape.patch, input(user, "patches"));
+    cut_patches(from->pixels, from->camera_count, &r->images, m->shape.patch, input(user, "patches"));
     float *tokens = input(user, "tokens"), *state = input(user, "state");
     for (int i = 0; i < from->token_count; i++)
         tokens[i] = (float)from->tokens[i];

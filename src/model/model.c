@@ -85,8 +85,8 @@ static void build(builder *b)
 static bool check_recipe(const model *m, pirun_error *err)
 {
     const recipe *r = m->recipe;
-    int side = r->images.size / m->shape.patch;
-    if (r->images.size % m->shape.patch != 0 || side * side != m->shape.patches)
+    int side = recipe_patch_grid(&r->images, m->shape.patch);
+    if (side * side != m->shape.patches)
         return fail(err, PIRUN_BAD_FILE,
                     "the recipe's images are %d px, but " VISION
                     "embeddings.position_embedding.weight is for %d patches of %d px",
@@ -110,7 +110,8 @@ static bool check_all_used(const tensor_set *weights, pirun_error *err)
             text_list(&names, weights->items[i].name);
     return unused == 0 || fail(err, PIRUN_UNSUPPORTED,
                                "the weights have %d tensor%s that no part of pi0 or pi0.5 uses (%s%s); this is another "
-                               "network, and running it without them would give wrong actions",
+                               "network, and running it without them would give wrong actions. If only training "
+                               "used them, name their modules with --ignore-tensors",
                                unused, unused == 1 ? "" : "s", names.s, unused > 4 ? ", ..." : "");
 }
 

@@ -52,24 +52,27 @@ static onnx_value series(onnx_builder *b, onnx_shape shape, int first, int step)
 
 /* ---- The prefix ---- */
 
-/* Leaves out the last rows and columns of pictures whose side is no multiple of the patch's. */
-static onnx_value whole_patches_only(const glue *e, onnx_value pictures)
+/* Cuts or pads pictures, at the right and the bottom, to `covered` pixels a side. Here black is 0. */
+static onnx_value fit_to_patches(const glue *e, onnx_value pictures, int covered)
 {
-    int size = e->recipe->images.size, covered = size - size % e->model->shape.patch;
-    if (covered == size)
-        return pictures;
-    return onnx_slice(e->b, onnx_slice(e->b, pictures, 2, 0, covered), 3, 0, covered);
+    int64_t more = covered - e->recipe->images.size, pads[] = {0, 0, 0, 0, 0, 0, more, more};
+    if (more < 0)
+        return onnx_slice(e->b, onnx_slice(e->b, pictures, 2, 0, covered), 3, 0, covered);
+    if (more > 0)
+        return onnx_op(e->b, "Pad", pictures, onnx_constant(e->b, NULL, ONNX_INT64, SHAPE(COUNT_OF(pads)), pads));
+    return pictures;
 }
 
 /* Nothing is clipped, so bars that are darker than black survive. */
 static onnx_value patches(const glue *e)
 {
     onnx_builder *b = e->b;
-    int64_t cameras = e->recipe->camera_count, patch = e->model->shape.patch, side = e->recipe->images.size / patch;
+    int64_t cameras = e->recipe->camera_count, patch = e->model->shape.patch;
+    int64_t side = recipe_patch_grid(&e->recipe->images, (int)patch);
     onnx_node all = {"Concat", .attribute = "axis"};
     for (int i = 0; i < cameras; i++)
         all.in[i] = port(e, IN_IMAGE + i);
-    onnx_value x = whole_patches_only(e, cameras > 1 ? onnx_add(b, all) : all.in[0]);
+    onnx_value x = fit_to_patches(e, cameras > 1 ? onnx_add(b, all) : all.in[0], (int)(side * patch));
     x = onnx_op(b, "Mul", x, onnx_scalar(b, 2));
     x = onnx_op(b, "Sub", x, onnx_scalar(b, 1));
     x = onnx_transpose(b, onnx_reshape(b, x, SHAPE(cameras, 3, side, patch * side * patch)), SHAPE(0, 2, 1, 3));

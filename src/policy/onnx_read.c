@@ -51,6 +51,7 @@ static bool check_loading_settings(const checkpoint_settings *s, const onnx_sour
         {"preprocessing", s->preprocessing},
         {"statistics", s->statistics},
         {"statistics-set", s->statistics_set && (source->own || !text_equal(s->statistics_set, "0"))},
+        {"ignore-tensors", s->ignore_tensors && source->own},
         {"base", s->base && source->own},
         {"prompt-template", s->prompt_template && source->own},
         {"padding-bin", s->padding_bin && source->own},

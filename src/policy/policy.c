@@ -19,9 +19,15 @@ static bool open_processor(pirun_policy *p, int vocabulary, pirun_error *err)
     if (!p->checkpoint.tokenizer)
         return true;
     p->tokenizer = tokenizer_read(p->checkpoint.tokenizer, &p->memory, err);
-    if (p->tokenizer)
-        p->processor =
-            processor_open(&p->checkpoint.recipe, p->tokenizer, vocabulary, &p->options.log, &p->memory, err);
+    if (!p->tokenizer)
+        return false;
+    const char *setting = tokenizer_unusual_framing(p->tokenizer);
+    if (setting && p->checkpoint.trained_tokenizer)
+        return fail(err, PIRUN_UNSUPPORTED,
+                    "%s: by its %s a prompt is not BOS and the text, cut at its end, and pirun lacks other forms; if "
+                    "training did not use that, give the tokenizer with --tokenizer",
+                    p->checkpoint.tokenizer, setting);
+    p->processor = processor_open(&p->checkpoint.recipe, p->tokenizer, vocabulary, &p->options.log, &p->memory, err);
     return p->processor != NULL;
 }
 

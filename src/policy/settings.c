@@ -26,6 +26,7 @@ static const struct setting {
     {CHECKPOINT(prompt_template), SETTING_TEXT, 0},
     {CHECKPOINT(padding_bin), SETTING_TEXT, 0},
     {CHECKPOINT(default_prompt), SETTING_TEXT, 0},
+    {CHECKPOINT(ignore_tensors), SETTING_TEXT, 0},
     {CHECKPOINT(raw), SETTING_FLAG, 0},
     {OWN(device), SETTING_TEXT, 0},
     {OWN(compile_mode), SETTING_TEXT, 0},

@@ -1,4 +1,5 @@
-/* Aloha, as openpi's `adapt_to_pi` has it: two arms of six joints and a gripper. */
+/* Aloha, as openpi's `adapt_to_pi` has it: two arms of six joints and a gripper. Any further columns, such as a mobile
+ * base's, pass as they are. */
 #include "process/robot.h"
 
 #include <math.h>

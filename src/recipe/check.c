@@ -141,7 +141,9 @@ static bool check_state(const recipe *r, pirun_error *err)
         }
     }
     if (width > state->padded_width)
-        return refuse(err, "state.parts: their %d values exceed state.padded_width, %d", width, state->padded_width);
+        return refuse(err,
+                      "state.parts: their %d values exceed state.padded_width, %d, the most that the network takes",
+                      width, state->padded_width);
     if (state->min_width > 0 && (state->part_count != 1 || state->min_width > width))
         return refuse(err, "state.min_width: expected 0, or at most the width of a lone part, but found %d",
                       state->min_width);
@@ -160,9 +162,10 @@ static bool check_actions(const recipe *r, pirun_error *err)
                           state_width - 1, actions->delta_from[i]);
     if (actions->previous.mode == NORM_IDENTITY && actions->normalization.mode != NORM_IDENTITY)
         return refuse(err, "actions.previous.mode: it may be identity only if actions.normalization.mode is");
-    if (r->robot == ROBOT_ALOHA && (state_width != RECIPE_ALOHA_WIDTH || actions->width != RECIPE_ALOHA_WIDTH))
-        return refuse(err, "robot: aloha needs %d state values and action columns, but there are %d and %d; use plain",
-                      RECIPE_ALOHA_WIDTH, state_width, actions->width);
+    if (r->robot == ROBOT_ALOHA && MIN(state_width, actions->width) < RECIPE_ALOHA_WIDTH)
+        return refuse(
+            err, "robot: aloha needs %d state values and action columns or more, but there are %d and %d; use plain",
+            RECIPE_ALOHA_WIDTH, state_width, actions->width);
     return check_normalization(&actions->normalization, "actions.normalization", actions->width, err) &&
            check_normalization(&actions->previous, "actions.previous", actions->width, err);
 }

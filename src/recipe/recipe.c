@@ -25,6 +25,11 @@ bool normalization_is_complete(const normalization *n)
     return n->mode == NORM_MEAN_STD ? n->mean && n->std : n->mode != NORM_RANGE || (n->low && n->high);
 }
 
+int recipe_patch_grid(const recipe_images *images, int patch)
+{
+    return images->partial_patches == PATCHES_PAD ? CEIL_DIV(images->size, patch) : images->size / patch;
+}
+
 int recipe_state_width(const recipe *r)
 {
     int width = 0;

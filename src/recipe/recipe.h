@@ -31,11 +31,15 @@ typedef struct {
 typedef enum { RESIZE_BILINEAR /* on floats */, RESIZE_ANTIALIASED /* Pillow's, on bytes */ } resize_filter;
 typedef enum { ALIGN_CENTER, ALIGN_BOTTOM_RIGHT } image_alignment;
 
+/* Where the size is no multiple of a patch's: the last rows and columns are left out, or filled up with black. */
+typedef enum { PATCHES_DROP, PATCHES_PAD } partial_patches;
+
 typedef struct {
     int size; /* the side of the square that the network sees */
     resize_filter filter;
     image_alignment alignment;
     double padding; /* the bars, where black is -1 */
+    partial_patches partial_patches;
 } recipe_images;
 
 /* ---- Normalisation ---- */
@@ -157,6 +161,9 @@ extern const char *const RTC_MODE_NAMES[3], *const RTC_SCHEDULE_NAMES[5];
 
 /* Whether it has the lists that its mode needs. */
 bool normalization_is_complete(const normalization *n);
+
+/* How many patches of this side lie along a side of the picture. */
+int recipe_patch_grid(const recipe_images *images, int patch);
 
 /* The sum of the parts' widths. */
 int recipe_state_width(const recipe *r);

@@ -11,6 +11,7 @@ enum { MAX_NAME_BYTES = 256 };
 
 static const char *const filters[] = {"bilinear", "antialiased", NULL};
 static const char *const alignments[] = {"center", "bottom_right", NULL};
+static const char *const patch_rules[] = {"drop", "pad", NULL};
 static const char *const modes[] = {"identity", "mean_std", "range", NULL};
 static const char *const guards[] = {"replace_zero", "add", "unit", "unit_centered", NULL};
 static const char *const paddings[] = {"after_normalizing", "before_normalizing", NULL};
@@ -32,6 +33,7 @@ static const field image_fields[] = {
     {AT(recipe_images, filter), CHOICE(0, filters)},
     {AT(recipe_images, alignment), CHOICE(0, alignments)},
     {AT(recipe_images, padding), .kind = FIELD_NUMBER, RANGE(-10, 10)},
+    {AT(recipe_images, partial_patches), CHOICE(0, patch_rules)},
     {0},
 };
 

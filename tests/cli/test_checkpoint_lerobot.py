@@ -282,6 +282,7 @@ def test_an_adapter_with_only_its_training_config(pirun, pi0):
         {"lora_bias": True},
         {"init_lora_weights": "pissa"},
         {"r": 8},
+        {"a_later_variant": {"rank": 2}},
         {"alpha_pattern": {"(q|v)_proj": 2}},
     ],
     ids=str,

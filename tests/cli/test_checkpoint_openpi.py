@@ -1,12 +1,11 @@
 """openpi checkpoints: presets, the training record, statistics and custom robots."""
 
 import json
-import pickle
 import shutil
-import zipfile
 
 import pytest
 from harness import TOKENIZER_JSON, Checkpoint, find_case
+from harness.checkpoints import record_training
 from tokenizers import Tokenizer
 
 ALOHA = find_case("openpi-pi0-aloha/native")
@@ -42,11 +41,6 @@ PRESETS = {
 
 def without_preset(case, **changes):
     return [flag for flag in case.flags(**changes) if not flag.startswith("--preset")]
-
-
-def record(checkpoint, **config):
-    with zipfile.ZipFile(checkpoint / "metadata.pt", "w") as archive:
-        archive.writestr("metadata/data.pkl", pickle.dumps({"config": config}, protocol=2))
 
 
 def assumptions(pirun, *args):
@@ -93,13 +87,13 @@ def test_the_training_record_stands_in_for_a_preset(pirun):
 def test_a_recorded_config_of_the_users_own(pirun, libero):
     model = {"pi05": True, "action_horizon": 10, "max_token_len": 200, "discrete_state_input": False}
     data = {"repo_id": "physical-intelligence/libero", "assets": {"asset_id": None}}
-    record(libero, name="mine", model=model, data=data | {"extra_delta_transform": False})
+    record_training(libero, name="mine", model=model, data=data | {"extra_delta_transform": False})
     done = pirun.succeeds("infer", libero, *without_preset(LIBERO), "--json")
     assert LIBERO.error(json.loads(done.stdout)["actions"]) < 3e-4
     assert "own Libero adapter" in done.stderr
     # Without such a field, or with one of an adapter that the statistics rule out, the adapter is unknown.
     for fields in ({}, {"adapt_to_pi": False}):
-        record(libero, name="mine", model=model, data=data | fields)
+        record_training(libero, name="mine", model=model, data=data | fields)
         pirun.refuses("infer", libero, *without_preset(LIBERO), saying=["config mine", "--recipe"], status=2)
 
 
@@ -212,7 +206,7 @@ def test_a_written_recipe_does_not_silence_signs_of_deltas(pirun, tmp_path):
 
 def test_recorded_deltas_of_an_unknown_adapter_warn(pirun, tmp_path):
     copy = Checkpoint.copy(DROID.checkpoint, tmp_path / "copy")
-    record(copy, name="mine", model={"action_horizon": 15}, data={"extra_delta_transform": True})
+    record_training(copy, name="mine", model={"action_horizon": 15}, data={"extra_delta_transform": True})
     assert "metadata.pt records deltas" in own_robot(pirun, tmp_path, {}, [30, -40, 25, 18], model=copy)
 
 

@@ -4,7 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from harness import TOKENIZER_JSON, Checkpoint, find_case
+from harness import FIXTURES, TOKENIZER_JSON, TOLERANCE, Checkpoint, action_error, find_case
+from harness.exports import actions_of
+from PIL import Image
 from tokenizers import Tokenizer
 
 CASE = find_case("opentau-pi05/native")
@@ -165,7 +167,7 @@ def test_a_continuous_state_is_one_row_among_the_text(pirun, copy, tmp_path, fie
         ({"type": "pi07_low_level"}, "pi07_low_level"),
         ({"state_type": "continuous"}, "lack tensor state_proj.weight"),
         ({"delta_action_state_map": {"11": 0}}, "delta_action_state_map.11"),
-        ({"resize_imgs_with_padding": [448, 448]}, "resize_imgs_with_padding"),
+        ({"resize_imgs_with_padding": [448, 224]}, "resize_imgs_with_padding"),
         ({"normalization_mapping": {"VISUAL": "MEAN_STD"}}, "VISUAL"),
     ],
     ids=str,
@@ -188,3 +190,42 @@ def test_its_weights_are_not_taken_for_another_frameworks(pirun, copy):
 def test_a_whole_recipe_cannot_undo_a_flag(pirun, copy, flag, value):
     pirun.succeeds("inspect", copy, "--write-recipe=recipe.json")
     pirun.refuses("inspect", copy, "--recipe=recipe.json", flag, value, saying=f"contradicts {flag}", status=2)
+
+
+def test_another_image_size_resamples_the_position_table_and_pads_the_pictures(pirun, copy, tmp_path):
+    """250 pixels must act as 252 do with a black border, and with the table that transformers computes for those."""
+    twin = Checkpoint.copy(CASE.checkpoint, tmp_path / "twin")
+    with twin.edit_tensors() as tensors:
+        (name,) = (name for name in tensors if name.endswith("position_embedding.weight"))
+        tensors[name] = np.load(FIXTURES / "process/position_table_252.npy")
+    frame = np.random.default_rng(0).integers(0, 256, (250, 250, 3), np.uint8)
+    Image.fromarray(frame).save(tmp_path / "250.png")
+    Image.fromarray(np.pad(frame, ((0, 2), (0, 2), (0, 0)))).save(tmp_path / "252.png")
+
+    def run(model, size):
+        return actions_of(pirun, model, *CASE.flags(images={"camera0": tmp_path / f"{size}.png"}))
+
+    configure(twin, resize_imgs_with_padding=[252, 252])
+    expected = run(twin, 252)
+    configure(copy, resize_imgs_with_padding=[250, 250])
+    assert action_error(run(copy, 250), expected) <= TOLERANCE
+    pirun.succeeds("export", copy, *CASE.model_flags(), "--output=250.onnx")
+    assert action_error(run("250.onnx", 250), expected) <= TOLERANCE
+
+    with copy.edit_json("config.json") as config:
+        config["resize_imgs_with_padding"] = None
+        for name, feature in config["input_features"].items():
+            feature["shape"] = [3, 250, 250] if name.startswith("camera") else feature["shape"]
+    assert action_error(run(copy, 250), expected) <= TOLERANCE
+
+
+def test_buffers_of_different_runs_are_refused(pirun, copy):
+    with copy.edit_tensors() as tensors:
+        tensors["unnormalize_outputs.buffer_actions.std"] = tensors["unnormalize_outputs.buffer_actions.std"] * 2
+    pirun.refuses("infer", copy, *CASE.flags(), saying=["normalize_targets", "unnormalize_outputs", "--statistics"])
+
+
+def test_cameras_in_another_order_than_the_training_configs_are_refused(pirun, copy):
+    with copy.edit_json("config.json") as config:
+        config["input_features"] = dict(reversed(config["input_features"].items()))
+    pirun.refuses("infer", copy, *CASE.flags(), saying=["train_config.json", '"camera1", "camera0"'])

@@ -26,3 +26,30 @@ def test_an_ordinary_piece_past_the_table_is_refused(pirun, copy):
     with copy.edit_json("tokenizer/tokenizer.json") as tokenizer:
         tokenizer["model"]["vocab"]["zebra"] = 641
     pirun.refuses("infer", copy, *CASE.flags(tokenizer=None), saying=["642 tokens", "only 640"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"add_eos_token": True}, {"add_bos_token": False}, {"truncation_side": "left"}, {"split_special_tokens": True}],
+    ids=str,
+)
+def test_settings_beside_it_that_change_the_ids_are_refused(pirun, copy, change):
+    with copy.edit_json("tokenizer/tokenizer_config.json") as config:
+        config |= change
+    pirun.refuses("infer", copy, *CASE.flags(tokenizer=None), saying=["tokenizer_config.json", *change])
+    CASE.check(pirun, model=copy, tokenizer=copy / "tokenizer")
+
+
+@pytest.mark.parametrize(
+    ("edit", "saying"),
+    [
+        (lambda file: file.update(post_processor=None), "post_processor"),
+        (lambda file: file["post_processor"]["single"].append({"SpecialToken": {"id": "<eos>"}}), "post_processor"),
+        (lambda file: file["truncation"].update(direction="Left"), "truncation.direction"),
+    ],
+)
+def test_settings_within_it_that_change_the_ids_are_refused(pirun, copy, edit, saying):
+    with copy.edit_json("tokenizer/tokenizer.json") as tokenizer:
+        edit(tokenizer)
+    pirun.refuses("infer", copy, *CASE.flags(tokenizer=None), saying=["tokenizer.json", saying])
+    CASE.check(pirun, model=copy, tokenizer=copy / "tokenizer")

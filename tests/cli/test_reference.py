@@ -18,6 +18,7 @@ SIZES = {
     "ragged": Sizes(Tower(3, 48, 67), Tower(3, 37, 131), Tower(3, 22, 29), head=10, vocabulary=701, image=42),
     "aligned": Sizes(Tower(2, 64, 256), Tower(2, 128, 512), Tower(2, 64, 128), head=16, image=64, patch=16),
     "wide": Sizes(Tower(1, 272, 300), Tower(2, 300, 1100), Tower(2, 260, 530), head=72, image=28),
+    "partial-patches": replace(TINY, image=53),
     "other-padding": replace(TINY, padded_state=9, padded_action=13, image=30, patch=5),
 }
 

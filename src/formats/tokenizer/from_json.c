@@ -172,6 +172,18 @@ static bool read_added_tokens(tokenizer *t, const cJSON *tokens, arena *memory, 
     return true;
 }
 
+static const char *find_unusual_framing(const cJSON *root)
+{
+    const cJSON *processor = only_step(json_field(root, "post_processor"), "processors");
+    const cJSON *pieces = json_field(processor, "single");
+    const char *first = string_field(json_field(cJSON_GetArrayItem(pieces, 0), "SpecialToken"), "id");
+    bool starts_with_bos = text_equal(first, "<bos>") || text_equal(first, "<s>");
+    if (!starts_with_bos || cJSON_GetArraySize(pieces) != 2)
+        return "post_processor";
+    return text_equal(string_field(json_field(root, "truncation"), "direction"), "Left") ? "truncation.direction"
+                                                                                         : NULL;
+}
+
 bool tokenizer_from_json(tokenizer *t, bytes source, arena *memory, pirun_error *err)
 {
     arena scratch = {0};
@@ -181,6 +193,7 @@ bool tokenizer_from_json(tokenizer *t, bytes source, arena *memory, pirun_error 
     bool ok = root && check_model(model, err) && read_normalizer(t, root, err) && check_pre_tokenizer(t, root, err) &&
               read_pieces(t, model, memory, err) && read_merges(t, json_field(model, "merges"), memory, err) &&
               read_added_tokens(t, json_field(root, "added_tokens"), memory, err);
+    t->unusual_framing = find_unusual_framing(root);
     arena_free(&scratch);
     return ok;
 }

@@ -84,6 +84,11 @@ bytes tokenizer_added_spelling(const tokenizer *t, int32_t id)
     return spelling.size > 0 ? spelling : find_spelling(&t->literals, id);
 }
 
+const char *tokenizer_unusual_framing(const tokenizer *t)
+{
+    return t->unusual_framing;
+}
+
 int32_t tokenizer_bos(const tokenizer *t)
 {
     return t->bos;

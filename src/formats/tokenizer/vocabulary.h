@@ -39,6 +39,7 @@ struct tokenizer {
     int32_t byte_ids[256];          /* for characters that have no piece */
     int32_t unknown, bos;
     bool fuse_unknown;
+    const char *unusual_framing;
     int size, added_from; /* ids from `added_from` on are only in a tokenizer.json's added_tokens */
 };
 

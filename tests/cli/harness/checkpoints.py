@@ -1,7 +1,9 @@
 """Checkpoints that a test may change: copies of the fixtures, and random ones of any size."""
 
 import json
+import pickle
 import shutil
+import zipfile
 from contextlib import contextmanager
 
 import numpy as np
@@ -31,6 +33,12 @@ def write_tensors(path, tensors, dtypes=None):
             for name, values in tensors.items()
         },
     )
+
+
+def record_training(checkpoint, **config):
+    """Writes openpi's metadata.pt."""
+    with zipfile.ZipFile(checkpoint / "metadata.pt", "w") as archive:
+        archive.writestr("metadata/data.pkl", pickle.dumps({"config": config}, protocol=2))
 
 
 class Checkpoint:

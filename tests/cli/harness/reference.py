@@ -61,6 +61,7 @@ class Network:
     def see(self, picture):
         patch = self.w[f"{VISION}.embeddings.patch_embedding.weight"].shape[-1]
         side = len(picture) // patch
+        picture = picture[: side * patch, : side * patch]
         patches = picture.reshape(side, patch, side, patch, 3).transpose(0, 2, 4, 1, 3).reshape(side * side, -1)
         x = self.linear(f"{VISION}.embeddings.patch_embedding", patches)
         x = x + self.w[f"{VISION}.embeddings.position_embedding.weight"]
