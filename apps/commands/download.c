@@ -6,22 +6,34 @@
 
 static const flag_group download_flags = {
     "Downloading",
-    (const flag[]){{"tokenizer-only", NULL, "fetch the repository's tokenizer, not a checkpoint"}, JSON_FLAG, {0}},
+    (const flag[]){
+        {"revision", "NAME", "the branch, tag or commit, in place of @revision"},
+        {"tokenizer-only", NULL, "fetch the repository's tokenizer, not a checkpoint"},
+        {"allow-cached", NULL, "if the download fails, settle for a cached commit, as the other commands do"},
+        JSON_FLAG,
+        {0},
+    },
 };
+
+static bool read_name(const arguments *args, hub_name *name, pirun_error *err)
+{
+    const char *revision = flag_text(args, "revision");
+    if (revision)
+        return hub_name_from_parts(args->model, revision, name, err);
+    return hub_name_read(args->model, name, err);
+}
 
 static bool run_download(const arguments *args, arena *memory, pirun_error *err)
 {
     (void)memory;
     hub_name name;
-    if (!hub_name_parse(args->model, &name))
-        return fail(err, PIRUN_BAD_ARGUMENT, "'%s' is no Hub name; give owner/name[@revision]", args->model);
-    pirun_fetch_kind kind = flag_is_on(args, "tokenizer-only") ? PIRUN_FETCH_TOKENIZER : PIRUN_FETCH_CHECKPOINT;
-    if (hub_fetch(NULL, name.repository.s, name.revision.s, kind, err) != PIRUN_OK)
+    if (!read_name(args, &name, err))
         return false;
-    text folder = hub_snapshot(name.repository.s, name.revision.s);
-    if (!folder.s[0])
-        return fail(err, PIRUN_NOT_FOUND, "%s is not in the Hugging Face cache (%s), and HF_HUB_OFFLINE is set",
-                    args->model, hub_cache_folder().s);
+    pirun_fetch_kind kind = flag_is_on(args, "tokenizer-only") ? PIRUN_FETCH_TOKENIZER : PIRUN_FETCH_CHECKPOINT;
+    hub_fallback fallback = flag_is_on(args, "allow-cached") ? HUB_FALL_BACK_TO_CACHE : HUB_NO_FALLBACK;
+    if (!hub_download(&name, kind, fallback, err))
+        return false;
+    text folder = hub_cache_find(&name).folder;
     if (!flag_is_on(args, "json")) {
         say("%s\n", folder.s);
         return true;
@@ -36,6 +48,7 @@ const command download_command = {
     .summary = "Bring a Hub repository into the Hugging Face cache",
     .details = "The other commands download what they need. This one only downloads, and prints the folder.\n\n"
                "  pirun download owner/my-policy\n"
+               "  pirun download owner/my-run/checkpoints/020000@v2\n"
                "  pirun download google/paligemma-3b-pt-224 --tokenizer-only\n",
     .takes_model = true,
     .groups = {&download_flags},

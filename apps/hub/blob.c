@@ -13,9 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_FRUITLESS_TRIES = 3, PAUSE_MICROSECONDS = 300000 };
-
-bool blob_describe(const http_client *client, blob *b, http_reply *reply, arena *memory, pirun_error *err)
+bool blob_describe(http_client *client, blob *b, http_reply *reply, arena *memory, pirun_error *err)
 {
     if (!http_send(client, &(http_request){.path = b->address}, reply, err))
         return false;
@@ -62,7 +60,6 @@ size_t blob_missing_bytes(const char *root, const blob *b)
 typedef struct {
     const blob *blob;
     input_file file; /* the partial one; its size is what has arrived */
-    bool replying;   /* the current reply has given some bytes */
     text task;
 } download;
 
@@ -77,12 +74,11 @@ static bool start_over(download *d, pirun_error *err)
     return ftruncate(d->file.descriptor, 0) == 0 || fail_to_write(d->file.path, err);
 }
 
-static bool receive(void *user, bytes part, bool resumed, pirun_error *err)
+static bool receive(void *user, size_t offset, bytes part, pirun_error *err)
 {
     download *d = user;
-    if (!d->replying && !resumed && !start_over(d, err))
+    if (offset == 0 && !start_over(d, err))
         return false;
-    d->replying = true;
     if (part.size > d->blob->size - d->file.size)
         return fail(err, PIRUN_IO_ERROR, "the server sends more than the %zu bytes of %s", d->blob->size,
                     d->blob->name);
@@ -97,24 +93,16 @@ static bool receive(void *user, bytes part, bool resumed, pirun_error *err)
     return true;
 }
 
-/* Carries on after a broken connection, for as long as that gets further. */
-static bool receive_rest(const http_client *client, download *d, http_reply *reply, pirun_error *err)
+static bool receive_rest(http_client *client, download *d, http_reply *reply, pirun_error *err)
 {
-    size_t furthest = d->file.size;
-    for (int fruitless = 0; d->file.size < d->blob->size;) {
-        d->replying = false;
-        if (http_send(client, &(http_request){d->blob->address, d->file.size, receive, d}, reply, err))
-            error_set(err, PIRUN_IO_ERROR, "the server sent only part of the file"); /* seen only if it did */
-        else if (!reply->transient)
-            return false;
-        fruitless = d->file.size > furthest ? 0 : fruitless + 1;
-        furthest = MAX(furthest, d->file.size);
-        if (fruitless == MAX_FRUITLESS_TRIES)
-            return fail_in(err, "%s broke off at %zu of %zu bytes, where the same command will resume it",
-                           d->blob->name, d->file.size, d->blob->size);
-        usleep((useconds_t)fruitless * PAUSE_MICROSECONDS);
-    }
-    return true;
+    const blob *b = d->blob;
+    http_request request = {.path = b->address, .sink = receive, .user = d, .size = b->size, .from = d->file.size};
+    if (d->file.size == b->size || http_send(client, &request, reply, err))
+        return true;
+    if (!reply->transient)
+        return false;
+    return fail_in(err, "%s broke off at %zu of %zu bytes, where the same command will resume it", b->name,
+                   d->file.size, b->size);
 }
 
 static bool compare_checksum(const download *d, bool *holds, pirun_error *err)
@@ -148,7 +136,7 @@ static bool compare_checksum(const download *d, bool *holds, pirun_error *err)
     return true;
 }
 
-static bool complete(const http_client *client, download *d, http_reply *reply, pirun_error *err)
+static bool complete(http_client *client, download *d, http_reply *reply, pirun_error *err)
 {
     if (d->file.size > d->blob->size && !start_over(d, err))
         return false;
@@ -165,8 +153,7 @@ static bool complete(const http_client *client, download *d, http_reply *reply, 
     return fail(err, PIRUN_BAD_FILE, "%s arrived damaged: its checksum is not the Hub's; try again", d->blob->name);
 }
 
-static bool download_blob(const http_client *client, const char *root, const blob *b, http_reply *reply,
-                          pirun_error *err)
+static bool download_blob(http_client *client, const char *root, const blob *b, http_reply *reply, pirun_error *err)
 {
     text partial = partial_path(root, b);
     if (!folder_create(path_parent(partial.s).s, err))
@@ -184,7 +171,7 @@ static bool download_blob(const http_client *client, const char *root, const blo
 }
 
 /* Under the lock that huggingface_hub takes too. Where the file system has no locks, the checksum is the guard. */
-bool blob_fetch(const http_client *client, const char *root, const blob *b, http_reply *reply, pirun_error *err)
+bool blob_fetch(http_client *client, const char *root, const blob *b, http_reply *reply, pirun_error *err)
 {
     text path = text_format("%s/.locks/%s/%s.lock", path_parent(root).s, path_name(root), b->checksum);
     if (!folder_create(path_parent(path.s).s, err))

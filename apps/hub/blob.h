@@ -11,7 +11,7 @@ typedef struct {
 } blob;
 
 /* Asks the Hub for the checksum and size. */
-bool blob_describe(const http_client *client, blob *b, http_reply *reply, arena *memory, pirun_error *err);
+bool blob_describe(http_client *client, blob *b, http_reply *reply, arena *memory, pirun_error *err);
 
 /* `root` is the repository's folder in the cache. */
 text blob_path(const char *root, const blob *b);
@@ -20,4 +20,4 @@ text blob_path(const char *root, const blob *b);
 size_t blob_missing_bytes(const char *root, const blob *b);
 
 /* Downloads what is missing. The blob appears only once its checksum holds; a broken download is kept, to resume. */
-bool blob_fetch(const http_client *client, const char *root, const blob *b, http_reply *reply, pirun_error *err);
+bool blob_fetch(http_client *client, const char *root, const blob *b, http_reply *reply, pirun_error *err);

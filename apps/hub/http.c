@@ -2,6 +2,7 @@
 
 #include "base/hub_cache.h"
 #include "base/numbers.h"
+#include "hub/retry.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
@@ -24,14 +25,18 @@ static const char *first_set(const char *const *variables)
 
 #define FIRST_SET(...) first_set((const char *const[]){__VA_ARGS__, NULL})
 
-static text trimmed(const char *start, size_t length, const char *unwanted)
+static bytes trimmed(bytes string, const char *unwanted)
 {
-    while (length > 0 && strchr(unwanted, start[length - 1]))
-        length--;
-    size_t skipped = 0;
-    while (skipped < length && strchr(unwanted, start[skipped]))
-        skipped++;
-    return text_format("%.*s", (int)(length - skipped), start + skipped);
+    while (string.size > 0 && strchr(unwanted, string.data[string.size - 1]))
+        string.size--;
+    while (string.size > 0 && strchr(unwanted, string.data[0]))
+        string = (bytes){string.data + 1, string.size - 1};
+    return string;
+}
+
+static text as_text(bytes string)
+{
+    return text_format("%.*s", (int)string.size, string.data);
 }
 
 static bool find_token(text *token, arena *memory, pirun_error *err)
@@ -41,7 +46,7 @@ static bool find_token(text *token, arena *memory, pirun_error *err)
     bytes content = {given ? given : "", given ? strlen(given) : 0};
     if (!given && is_file(path.s) && !file_read(path.s, 4 * KIB, memory, &content, err))
         return false;
-    *token = trimmed(content.data, content.size, SPACES);
+    *token = as_text(trimmed(content, SPACES));
     for (const char *at = token->s; *at; at++)
         if (!isgraph((unsigned char)*at))
             return fail(err, PIRUN_BAD_FILE, "the token in %s has spaces or odd characters in it; copy it again",
@@ -74,7 +79,9 @@ static void release_curl(void *curl)
 bool http_open(http_client *client, arena *memory, pirun_error *err)
 {
     const char *endpoint = FIRST_SET("HF_ENDPOINT");
-    client->endpoint = endpoint ? trimmed(endpoint, strlen(endpoint), SPACES "/") : (text){"https://huggingface.co"};
+    if (!endpoint)
+        endpoint = "https://huggingface.co";
+    client->endpoint = as_text(trimmed((bytes){endpoint, strlen(endpoint)}, SPACES "/"));
     if (!origin_of(client->endpoint.s).s[0])
         return fail(err, PIRUN_IO_ERROR, "HF_ENDPOINT is '%s', but must be an address that starts with https://",
                     client->endpoint.s);
@@ -92,35 +99,56 @@ text http_escape(const char *plain, const char *kept)
 }
 
 typedef struct {
-    CURL *curl;
+    http_client *client;
     const http_request *request;
     http_reply *reply;
-    bool sink_failed;
+    const char *location; /* the reply's Location. A signed address can be far longer than a `text` */
+    size_t offset;        /* of the next byte of the body */
+    bool in_body;         /* the current reply has given some of it */
+    bool stopped;         /* by a failure on our side, which `err` holds */
+    arena memory;
     pirun_error *err;
 } transfer;
 
+/* Its data is NULL if the line is another header. */
+static bytes header_value(bytes line, const char *name)
+{
+    size_t length = strlen(name);
+    if (line.size <= length || strncasecmp(line.data, name, length) != 0)
+        return (bytes){0};
+    return trimmed((bytes){line.data + length, line.size - length}, SPACES);
+}
+
 static size_t on_header(char *line, size_t size, size_t count, void *user)
 {
-    http_reply *reply = user;
+    transfer *t = user;
+    http_reply *reply = t->reply;
     const struct {
         const char *name;
         text *value;
     } wanted[] = {
-        {"location:", &reply->location},
         {"etag:", &reply->etag},
         {"content-length:", &reply->length},
         {"x-linked-etag:", &reply->linked_etag},
         {"x-linked-size:", &reply->linked_size},
         {"x-error-code:", &reply->error_code},
         {"x-error-message:", &reply->error_message},
+        {"retry-after:", &reply->retry_after},
+        {"ratelimit:", &reply->rate_limit},
+        {"date:", &reply->date},
     };
     size_t length = size * count;
     for (int i = 0; i < COUNT_OF(wanted); i++) {
-        size_t name_length = strlen(wanted[i].name);
-        if (length > name_length && strncasecmp(line, wanted[i].name, name_length) == 0)
-            *wanted[i].value = trimmed(line + name_length, length - name_length, SPACES);
+        bytes value = header_value((bytes){line, length}, wanted[i].name);
+        if (value.data)
+            *wanted[i].value = as_text(value);
     }
-    return length;
+    bytes location = header_value((bytes){line, length}, "location:");
+    if (location.data) {
+        t->location = arena_format(&t->memory, t->err, "%.*s", (int)location.size, location.data);
+        t->stopped = !t->location;
+    }
+    return t->stopped ? 0 : length;
 }
 
 /* Stops at the body of a redirect or an error, which nothing reads and which could be endless. */
@@ -128,16 +156,21 @@ static size_t on_body(char *data, size_t size, size_t count, void *user)
 {
     transfer *t = user;
     long status = 0;
-    curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(t->client->curl, CURLINFO_RESPONSE_CODE, &status);
     if (status >= 300 || !t->request->sink)
         return 0;
-    t->sink_failed = !t->request->sink(t->request->user, (bytes){data, size * count}, status == 206, t->err);
-    return t->sink_failed ? 0 : size * count;
+    if (!t->in_body && status != 206) /* the server may ignore a Range */
+        t->offset = 0;
+    t->in_body = true;
+    bytes part = {data, size * count};
+    t->stopped = !t->request->sink(t->request->user, t->offset, part, t->err);
+    t->offset += part.size;
+    return t->stopped ? 0 : part.size;
 }
 
 static void set_options(transfer *t, const char *url, const char *token)
 {
-    CURL *curl = t->curl;
+    CURL *curl = t->client->curl;
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "pirun/" PIRUN_VERSION);
@@ -146,11 +179,11 @@ static void set_options(transfer *t, const char *url, const char *token)
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, t->reply);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, t);
-    if (t->request->from > 0)
-        curl_easy_setopt(curl, CURLOPT_RANGE, text_format("%zu-", t->request->from).s);
+    if (t->request->size > 0 && t->offset > 0)
+        curl_easy_setopt(curl, CURLOPT_RANGE, text_format("%zu-", t->offset).s);
     if (token[0]) {
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
@@ -161,57 +194,111 @@ static void set_options(transfer *t, const char *url, const char *token)
         curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
 }
 
-/* One request, without following a redirect. */
-static bool send_once(const http_client *client, const char *url, transfer *t)
+static bool fail_with_status(const transfer *t, const char *origin)
 {
-    text origin = origin_of(url), home = origin_of(client->endpoint.s);
-    if (!origin.s[0] || (text_after(home.s, "https") && !text_after(origin.s, "https")))
-        return fail(t->err, PIRUN_IO_ERROR, "%s redirects to an address that is not https", client->endpoint.s);
     http_reply *reply = t->reply;
-    *reply = (http_reply){0};
-    set_options(t, url, text_equal(origin.s, home.s) ? client->token.s : "");
-    CURLcode result = curl_easy_perform(t->curl);
-    curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &reply->status);
-    if (t->sink_failed)
-        return false;
-    if (reply->status >= 400) {
-        reply->transient = reply->status >= 500 || reply->status == 429 || reply->status == 408;
-        return fail(t->err, PIRUN_IO_ERROR, "%s answered with status %ld%s%s", origin.s, reply->status,
-                    reply->error_message.s[0] ? ": " : "", reply->error_message.s);
-    }
-    reply->transient = result != CURLE_OK && reply->status < 300;
-    return !reply->transient ||
-           fail(t->err, PIRUN_IO_ERROR, "the connection to %s failed: %s", origin.s, curl_easy_strerror(result));
+    reply->transient = reply->status >= 500 || reply->status == 429 || reply->status == 408;
+    error_set(t->err, PIRUN_IO_ERROR, "%s%s answered with status %ld", reply->from_store ? "the file store at " : "",
+              origin, reply->status);
+    if (reply->error_message.s[0])
+        error_append(t->err, ": %s", reply->error_message.s);
+    return false;
 }
 
-/* libcurl could follow redirects, but some of its releases pass credentials on to another port or scheme. */
-static const char *redirect_target(const transfer *t, const char *url, arena *memory)
+static bool fail_to_connect(const transfer *t, const char *origin, CURLcode result)
+{
+    /* Without a network, or with a wrong address or certificate, the very first request fails, and will again. */
+    bool broke_off = result == CURLE_GOT_NOTHING || result == CURLE_RECV_ERROR || result == CURLE_SEND_ERROR;
+    t->reply->transient = (t->client->answered || broke_off) && result != CURLE_PEER_FAILED_VERIFICATION;
+    return fail(t->err, PIRUN_IO_ERROR, "the connection to %s failed: %s", origin, curl_easy_strerror(result));
+}
+
+/* One request, without following a redirect. */
+static bool send_once(transfer *t, const char *url)
+{
+    http_client *client = t->client;
+    http_reply *reply = t->reply;
+    text origin = origin_of(url), home = origin_of(client->endpoint.s);
+    bool at_home = text_equal(origin.s, home.s);
+    bool to_store = !at_home || reply->linked_etag.s[0]; /* `reply` is still the redirect that led here */
+    *reply = (http_reply){.from_store = to_store};
+    t->location = NULL;
+    t->in_body = false;
+    if (!origin.s[0] || (text_after(home.s, "https") && !text_after(origin.s, "https")))
+        return fail(t->err, PIRUN_IO_ERROR, "%s redirects to an address that is not https", client->endpoint.s);
+
+    set_options(t, url, at_home ? client->token.s : "");
+    CURLcode result = curl_easy_perform(client->curl);
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    if (reply->status > 0)
+        client->answered = true;
+    if (t->stopped)
+        return false;
+    if (reply->status >= 400)
+        return fail_with_status(t, origin.s);
+    if (reply->status >= 300)
+        return true;
+    bool has_every_byte = t->request->size > 0 && t->offset == t->request->size;
+    if (result != CURLE_OK && !has_every_byte)
+        return fail_to_connect(t, origin.s, result);
+    reply->transient = t->offset < t->request->size;
+    if (reply->transient)
+        return fail(t->err, PIRUN_IO_ERROR, "%s sent only part of the file", origin.s);
+    return true;
+}
+
+/* The reply's Location as a whole address; empty if it is absent or malformed. */
+static const char *redirect_target(transfer *t, const char *url)
 {
     CURLU *parsed = curl_url();
     char *target = NULL;
-    bool ok = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
-              !curl_url_set(parsed, CURLUPART_URL, t->reply->location.s, CURLU_NON_SUPPORT_SCHEME) &&
+    bool ok = parsed && t->location && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
+              !curl_url_set(parsed, CURLUPART_URL, t->location, CURLU_NON_SUPPORT_SCHEME) &&
               !curl_url_get(parsed, CURLUPART_URL, &target, 0);
-    const char *kept = arena_format(memory, t->err, "%s", ok && t->reply->location.s[0] ? target : "");
+    const char *kept = arena_format(&t->memory, t->err, "%s", ok ? target : "");
     curl_free(target);
     curl_url_cleanup(parsed);
     return kept;
 }
 
-bool http_send(const http_client *client, const http_request *request, http_reply *reply, pirun_error *err)
+/* libcurl could follow redirects, but some of its releases pass credentials on to another port or scheme. */
+static bool send_following_redirects(transfer *t)
 {
-    arena memory = {0};
-    transfer t = {client->curl, request, reply, false, err};
+    http_reply *reply = t->reply;
     *reply = (http_reply){0};
-    const char *url = arena_format(&memory, err, "%s%s", client->endpoint.s, request->path);
-    bool done = false;
-    for (int hops = 0; url && !done; hops++) {
-        bool ok = hops <= MAX_REDIRECTS || fail(err, PIRUN_IO_ERROR, "%s redirects in circles", client->endpoint.s);
-        if (!ok || !send_once(client, url, &t))
-            break;
-        done = reply->status < 300 || (!request->sink && reply->linked_etag.s[0] && reply->linked_size.s[0]);
-        url = done ? url : redirect_target(&t, url, &memory);
+    const char *url = arena_format(&t->memory, t->err, "%s%s", t->client->endpoint.s, t->request->path);
+    for (int hops = 0; hops <= MAX_REDIRECTS; hops++) {
+        if (!url || !send_once(t, url))
+            return false;
+        bool describes_file = reply->linked_etag.s[0] && reply->linked_size.s[0];
+        if (reply->status < 300 || (describes_file && !t->request->sink))
+            return true;
+        url = redirect_target(t, url);
     }
-    arena_free(&memory);
-    return done;
+    return fail(t->err, PIRUN_IO_ERROR, "%s redirects in circles", t->client->endpoint.s);
+}
+
+/* Every try starts at the Hub, which signs a new address for the file store. */
+static bool send_with_retries(transfer *t)
+{
+    retry_state retries = retry_start(t->client->patience);
+    size_t furthest = t->offset;
+    while (!send_following_redirects(t)) {
+        if (t->offset > furthest && t->offset < t->request->size && t->reply->transient) {
+            furthest = t->offset; /* a download that gets further is carried on at once, however often it breaks */
+            retries = retry_start(t->client->patience);
+        } else if (!retry_wait(&retries, t->reply, t->err)) {
+            return false;
+        }
+        arena_free(&t->memory);
+    }
+    return true;
+}
+
+bool http_send(http_client *client, const http_request *request, http_reply *reply, pirun_error *err)
+{
+    transfer t = {.client = client, .request = request, .reply = reply, .offset = request->from, .err = err};
+    bool ok = send_with_retries(&t);
+    arena_free(&t.memory);
+    return ok;
 }

@@ -24,9 +24,11 @@ def _forward_message(_user: object, level: int, message: bytes) -> None:
 _LOG = LogFunction(_forward_message)
 
 
-def download(name: str, tokenizer: bool) -> None:
+def download(name: str, revision: str, tokenizer: bool) -> None:
     """The library opens no connection, so this runs the command, which has the downloader."""
-    command = [str(PROGRAM), "download", *["--tokenizer-only"] * tokenizer, name]
+    command = [str(PROGRAM), "download", name, f"--revision={revision}", "--allow-cached"]
+    if tokenizer:
+        command.append("--tokenizer-only")
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as process:
         problem = None
         try:
@@ -52,7 +54,7 @@ class _Fetcher:
 
     def __call__(self, _user: object, repository: bytes, revision: bytes, kind: int, failure: Any) -> int:
         try:
-            download(f"{repository.decode()}@{revision.decode()}", kind == FETCH_TOKENIZER)
+            download(os.fsdecode(repository), os.fsdecode(revision), kind == FETCH_TOKENIZER)
         except NotFoundError as problem:
             failure.contents.message = str(problem).encode()[:2000]
             return 4

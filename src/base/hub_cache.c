@@ -6,36 +6,6 @@
 
 #include <stdlib.h>
 
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
-enum { COMMIT_LENGTH = 40, MAX_PART_LENGTH = 96, MAX_REVISION_LENGTH = 255 };
-
-/* The length of the owner or name at `start`, or 0. */
-static size_t part_length(const char *start)
-{
-    size_t length = strspn(start, LETTERS_AND_DIGITS "._-");
-    return start[0] == '.' || start[0] == '-' || length > MAX_PART_LENGTH ? 0 : length;
-}
-
-bool hub_name_parse(const char *model, hub_name *name)
-{
-    size_t owner = part_length(model);
-    size_t rest = owner > 0 && model[owner] == '/' ? part_length(model + owner + 1) : 0;
-    if (rest == 0)
-        return false;
-    const char *end = model + owner + 1 + rest;
-    const char *revision = *end == '@' ? end + 1 : *end == '\0' ? "main" : "";
-    name->repository = text_format("%.*s", (int)(end - model), model);
-    name->revision = text_format("%s", revision);
-    size_t length = strspn(revision, LETTERS_AND_DIGITS "._-+/");
-    return revision[length] == '\0' && length <= MAX_REVISION_LENGTH && path_stays_inside(revision);
-}
-
-bool hub_is_commit(const char *revision)
-{
-    return strlen(revision) == COMMIT_LENGTH && strspn(revision, "0123456789abcdef") == COMMIT_LENGTH;
-}
-
 /* The Python client expands a leading `~`, so such values are found in .env files. */
 static text folder_from(const char *variable)
 {
@@ -82,13 +52,18 @@ static text read_reference(const char *path)
     return commit;
 }
 
-text hub_snapshot(const char *repository, const char *revision)
+hub_cache_entry hub_cache_find(const hub_name *name)
 {
-    text root = hub_repository_folder(repository);
-    if (!root.s[0])
-        return root;
-    text commit = hub_is_commit(revision) ? text_format("%s", revision)
-                                          : read_reference(text_format("%s/refs/%s", root.s, revision).s);
-    text snapshot = text_format("%s/snapshots/%s", root.s, commit.s);
-    return path_stays_inside(commit.s) && is_folder(snapshot.s) ? snapshot : (text){""};
+    text root = hub_repository_folder(name->repository.s);
+    hub_name reading;
+    for (int i = 0; root.s[0] && hub_name_reading(name, i, &reading); i++) {
+        hub_cache_entry entry = {.commit = reading.revision, .subfolder = reading.subfolder};
+        if (!hub_is_commit(reading.revision.s))
+            entry.commit = read_reference(text_format("%s/refs/%s", root.s, reading.revision.s).s);
+        entry.snapshot = text_format("%s/snapshots/%s", root.s, entry.commit.s);
+        entry.folder = entry.subfolder.s[0] ? path_join(entry.snapshot.s, entry.subfolder.s) : entry.snapshot;
+        if (path_stays_inside(entry.commit.s) && is_folder(entry.snapshot.s))
+            return entry;
+    }
+    return (hub_cache_entry){0};
 }

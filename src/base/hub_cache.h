@@ -5,18 +5,7 @@
  */
 #pragma once
 
-#include "base/text.h"
-
-typedef struct {
-    text repository; /* owner/name */
-    text revision;   /* "main" unless one is given */
-} hub_name;
-
-/* Whether `model` has the form owner/name[@revision]. Such a name cannot lead out of the cache. */
-bool hub_name_parse(const char *model, hub_name *name);
-
-/* Whether `revision` is 40 hexadecimal digits. */
-bool hub_is_commit(const char *revision);
+#include "base/hub_name.h"
 
 /* $HF_HOME, else huggingface/ in the user's cache folder; empty if there is no home. */
 text hub_home(void);
@@ -27,5 +16,12 @@ text hub_cache_folder(void);
 /* The folder that holds refs/, snapshots/ and blobs/, whether or not it exists; empty if there is no home. */
 text hub_repository_folder(const char *repository);
 
-/* The folder with that revision's files; empty if the cache lacks it. */
-text hub_snapshot(const char *repository, const char *revision);
+/* Where the cache has a name's revision. Each field is empty if it lacks that revision. */
+typedef struct {
+    text commit;
+    text snapshot;  /* the commit's folder, which may hold only some of its files */
+    text subfolder; /* of the name, now that the cache has shown where the revision ends */
+    text folder;    /* the subfolder within the snapshot, whether or not it exists */
+} hub_cache_entry;
+
+hub_cache_entry hub_cache_find(const hub_name *name);

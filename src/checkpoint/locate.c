@@ -1,6 +1,7 @@
 #include "checkpoint/locate.h"
 
 #include "base/hub_cache.h"
+#include "checkpoint/hub_inventory.h"
 
 #include <stdlib.h>
 
@@ -10,7 +11,7 @@ static bool fetch(reader *r, const hub_name *name, pirun_fetch_kind kind)
 {
     const checkpoint_settings *s = r->settings;
     pirun_error failure = {0};
-    pirun_status status = s->fetch(s->fetch_user, name->repository.s, name->revision.s, kind, &failure);
+    pirun_status status = s->fetch(s->fetch_user, hub_name_location(name).s, name->revision.s, kind, &failure);
     return status == PIRUN_OK ||
            fail(r->err, status, "%s", failure.message[0] ? failure.message : "the download failed");
 }
@@ -61,39 +62,41 @@ static const char *descend(reader *r, const char *start)
     return arena_format(r->memory, r->err, "%s", folder.s);
 }
 
+/* pirun's own fetcher refuses a partial snapshot. A program that fills the cache itself may have left files out on
+ * purpose, so it gets a warning. */
+static bool warn_if_partial(reader *r, const char *model, const hub_name *name)
+{
+    pirun_error missing;
+    if (inventory_check(name, PIRUN_FETCH_CHECKPOINT, &missing) != CACHED_NOT)
+        return true;
+    return reader_assume(r, "The checkpoint may act differently, since %s; `pirun download %s` completes it.",
+                         missing.message, model);
+}
+
 static const char *from_hub(reader *r, const char *model, const hub_name *name)
 {
     if (r->settings->fetch && !fetch(r, name, PIRUN_FETCH_CHECKPOINT)) {
         error_prefix(r->err, "%s is no local folder, so it was taken as a Hub name", model);
         return NULL;
     }
-    text snapshot = hub_snapshot(name->repository.s, name->revision.s);
-    if (snapshot.s[0])
-        return descend(r, snapshot.s);
+    text folder = hub_cache_find(name).folder;
+    if (is_folder(folder.s))
+        return warn_if_partial(r, model, name) ? descend(r, folder.s) : NULL;
     error_set(r->err, PIRUN_NOT_FOUND,
               "%s is no local folder and is not in the Hugging Face cache (%s); check the path, or run "
-              "`hf download %s --revision %s`",
-              model, hub_cache_folder().s, name->repository.s, name->revision.s);
+              "`pirun download %s`",
+              model, hub_cache_folder().s, model);
     return NULL;
 }
 
-/* The Hub name in a browser's address for a repository or one of its revisions, or "". */
-static text name_in_address(const char *address)
+/* outputs/train/typo has the form of a Hub name, but must not run a stranger's repository called outputs/train. */
+static bool is_mistyped_path(const char *model, const hub_name *name)
 {
-    const char *path = text_after(address, "https://huggingface.co/");
-    if (!path)
-        return text_format("%s", "");
-    const char *tree = strstr(path, "/tree/");
-    text name =
-        tree ? text_format("%.*s@%s", (int)(tree - path), path, tree + strlen("/tree/")) : text_format("%s", path);
-    if (text_ends_with(name.s, "/"))
-        name.s[strlen(name.s) - 1] = '\0';
-    return name;
+    return !hub_is_address(model) && !strchr(model, '@') && is_folder(name->repository.s);
 }
 
 const char *locate_checkpoint(reader *r, const char *model)
 {
-    hub_name name;
     if (folder_has(model, "manifest.ocdbt")) /* Orbax's params/ itself */
         return arena_format(r->memory, r->err, "%s", path_join(model, "..").s);
     if (is_folder(model))
@@ -106,8 +109,15 @@ const char *locate_checkpoint(reader *r, const char *model)
         error_set(r->err, PIRUN_BAD_FILE, "%s is a file; give the checkpoint's folder", model);
         return NULL;
     }
-    if (hub_name_parse(model, &name) || hub_name_parse(name_in_address(model).s, &name))
+    hub_name name;
+    pirun_error malformed;
+    bool is_hub_name = hub_name_read(model, &name, &malformed);
+    if (is_hub_name && !is_mistyped_path(model, &name))
         return from_hub(r, model, &name);
+    if (!is_hub_name && (hub_is_address(model) || strchr(model, '@'))) {
+        error_set(r->err, PIRUN_NOT_FOUND, "%s does not exist here, and %s", model, malformed.message);
+        return NULL;
+    }
     error_set(r->err, PIRUN_NOT_FOUND, "%s does not exist; give a checkpoint's folder or a Hub name (owner/name)%s",
               model, text_after(model, "gs://") ? ", after copying it here with `gsutil -m cp -r`" : "");
     return NULL;
@@ -143,7 +153,7 @@ static bool look_in_checkpoint(const reader *r, search *s)
 
 static bool look_in_hub_cache(search *s, const hub_name *name)
 {
-    return look_in(s, hub_snapshot(name->repository.s, name->revision.s).s);
+    return look_in(s, hub_cache_find(name).folder.s);
 }
 
 static bool look_in_openpi_cache(search *s)
@@ -156,12 +166,18 @@ static bool look_in_openpi_cache(search *s)
     return look_in(s, folder.s);
 }
 
+/* transformers takes no subfolder in a tokenizer's name, so a longer path is one on the machine that trained. */
+static bool names_repository(const char *tokenizer, hub_name *name)
+{
+    return tokenizer && hub_name_parse(tokenizer, name) && !name->subfolder.s[0];
+}
+
 static bool search_everywhere(reader *r, search *s)
 {
     if (look_in_checkpoint(r, s))
         return true;
     hub_name name;
-    if (!r->tokenizer_name || !hub_name_parse(r->tokenizer_name, &name)) {
+    if (!names_repository(r->tokenizer_name, &name)) {
         hub_name_parse(PALIGEMMA_REPOSITORY, &name);
         if (r->tokenizer_name && !reader_assume(r,
                                                 "The checkpoint's tokenizer, %s, is not here, so PaliGemma's is "
@@ -170,13 +186,14 @@ static bool search_everywhere(reader *r, search *s)
             return false;
     }
     text_list(&s->places, hub_repository_folder(name.repository.s).s);
-    bool paligemma = text_contains_ignoring_case(name.repository.s, "paligemma");
+    /* openpi's copy is of no known revision, so it cannot stand in for a chosen one. */
+    bool paligemma = text_contains_ignoring_case(name.repository.s, "paligemma") && text_equal(name.revision.s, "main");
     if (look_in_hub_cache(s, &name) || (paligemma && look_in_openpi_cache(s)))
         return true;
 
     text advice = text_format("give its tokenizer.model or tokenizer.json with --tokenizer, or accept the licence at "
-                              "https://huggingface.co/%s and run `hf download %s tokenizer.json`",
-                              name.repository.s, name.repository.s);
+                              "https://huggingface.co/%s and run `pirun download %s@%s --tokenizer-only`",
+                              name.repository.s, name.repository.s, name.revision.s);
     if (r->settings->inspecting)
         return reader_note(r, "No tokenizer was found in %s. To run, %s.", s->places.s, advice.s);
     if (r->settings->fetch && !fetch(r, &name, PIRUN_FETCH_TOKENIZER))

@@ -276,12 +276,17 @@ static const char *locate_base(reader *r, const cJSON *config)
     if (!json_get_string(config, "base_model_name_or_path", &name, r->err) ||
         !json_get_string(config, "revision", &revision, r->err))
         return NULL;
-    hub_name unused;
-    bool pinned = revision && !is_folder(name) && hub_name_parse(name, &unused);
+    hub_name on_hub;
+    bool is_hub_name = !is_folder(name) && !is_file(name) && hub_name_parse(name, &on_hub);
+    bool pinned = revision && is_hub_name;
+    /* PEFT takes no subfolder in a Hub name, so outputs/train/base is a path on the machine that trained. */
+    bool is_lost_path = is_hub_name && on_hub.subfolder.s[0];
+    if (is_lost_path)
+        error_set(r->err, PIRUN_NOT_FOUND, "%s does not exist", name);
     text base = pinned ? text_format("%s@%s", name, revision) : text_format("%s", name);
     if (!name[0])
         error_set(r->err, PIRUN_BAD_FILE, "%s does not name it", CONFIG);
-    const char *folder = name[0] ? locate_checkpoint(r, base.s) : NULL;
+    const char *folder = name[0] && !is_lost_path ? locate_checkpoint(r, base.s) : NULL;
     if (!folder)
         error_prefix(r->err, "%s is a LoRA adapter; give the checkpoint that it was trained on with --base",
                      r->out->folder);

@@ -7,7 +7,7 @@ from harness import PROGRAM, Pirun
 from harness.exports import RUNTIME, Exports
 from harness.hub import FILES, NAME, Hub
 
-PRIVATE = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "OPENPI_", "XDG_")
+PRIVATE = ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "OPENPI_", "TRANSFORMERS_", "XDG_")
 
 
 def pytest_collection_modifyitems(config, items):

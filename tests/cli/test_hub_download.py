@@ -3,28 +3,19 @@
 import fcntl
 import resource
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PROGRAM, TOKENIZER_JSON, TOKENIZER_MODEL, cases
-from harness.hub import CASE, FILES, NAME, Reply, checksum, files_of
+from harness.hub import CASE, FILES, NAME, Reply, checksum, files_of, python, refuses, unavailable
 
 WEIGHTS = checksum("model.safetensors", FILES["model.safetensors"])
 PALIGEMMA = "google/paligemma-3b-pt-224"
 TOKEN = "hf_made_up"
 
 
-def refuses(pirun, saying, name=NAME, **options):
-    return pirun.refuses("infer", name, *CASE.flags(), saying=saying, **options)
-
-
 def is_weights(request):
     return request.path == f"/{WEIGHTS}"
-
-
-def python(code):
-    return subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
 def test_a_download_takes_only_what_inference_needs_and_only_once(pirun, hub, cached):
@@ -130,7 +121,7 @@ def test_a_dropped_connection_is_resumed(pirun, hub):
 
 
 def test_the_next_run_resumes_and_no_half_checkpoint_shows(pirun, hub, cached):
-    hub.meddle = lambda r, reply: is_weights(r) and (Reply(503) if r.range else setattr(reply, "cut_after", 5000))
+    hub.meddle = lambda r, reply: is_weights(r) and (unavailable() if r.range else setattr(reply, "cut_after", 5000))
     refuses(pirun, ["model.safetensors", "5000", "resume", "503"])
     assert not (cached / "snapshots").exists() and not (cached / "refs").exists()
     hub.meddle = lambda request, reply: None
@@ -172,7 +163,7 @@ def changing(header, value):
         (lambda *_: Reply(body=b"<html>Log in to the Wi-Fi</html>"), "list of files"),
         (lambda *_: Reply(body=b" " * (33 << 20)), "limit"),
         (lambda *_: Reply(body=b'{"sha": "../x", "siblings": []}'), "no commit"),
-        (lambda *_: Reply(429, {"X-Error-Message": "slow down"}), "429: slow down"),
+        (lambda *_: Reply(429, {"X-Error-Message": "slow down", "Retry-After": 0}), "429: slow down"),
     ],
 )
 def test_a_server_that_misbehaves(pirun, hub, meddle, saying):
@@ -204,16 +195,24 @@ def test_a_full_disk_is_reported(pirun, hub):
     CASE.check(pirun, model=NAME)
 
 
-def test_offline_mode_opens_no_connection(pirun, hub):
-    assert "HF_HUB_OFFLINE" in refuses(pirun, "cache", env={"HF_HUB_OFFLINE": "true"})
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_mode_opens_no_connection(pirun, hub, variable):
+    refuses(pirun, ["cache", variable], env={variable: "true"})
     assert not hub.requests
-    CASE.check(pirun, model=NAME, env={"HF_HUB_OFFLINE": "0"})
+    CASE.check(pirun, model=NAME, env={variable: "0"})
     hub.requests.clear()
-    CASE.check(pirun, model=NAME, env={"HF_HUB_OFFLINE": "1"})
+    CASE.check(pirun, model=NAME, env={variable: "1"})
     assert not hub.requests
 
 
-@pytest.mark.parametrize("reply", [Reply(503), Reply(401), Reply(body=b"<html>"), Reply(body=b"{ ", cut_after=1)])
+def test_the_hubs_own_offline_variable_wins_unless_it_is_empty(pirun, hub):
+    refuses(pirun, "TRANSFORMERS_OFFLINE", env={"HF_HUB_OFFLINE": "", "TRANSFORMERS_OFFLINE": "1"})
+    CASE.check(pirun, model=NAME, env={"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "1"})
+
+
+@pytest.mark.parametrize(
+    "reply", [unavailable(), Reply(401), Reply(body=b"<html>"), Reply(200, {"Retry-After": 0}, b"{ ", cut_after=1)]
+)
 def test_the_cache_serves_when_the_hub_does_not(pirun, hub, reply):
     CASE.check(pirun, model=NAME)
     hub.meddle = lambda *_: reply

@@ -1,5 +1,5 @@
-#include "base/hub_cache.h"
-#include "hub/listing.h"
+#include "base/hub_name.h"
+#include "checkpoint/hub_listing.h"
 
 #include <stdlib.h>
 
@@ -7,12 +7,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     arena memory = {0};
     pirun_error err;
-    listing needed;
+    listing all, needed;
     pirun_fetch_kind kind = size % 4 ? PIRUN_FETCH_CHECKPOINT : PIRUN_FETCH_TOKENIZER;
-    if (listing_parse((bytes){(const char *)data, size}, kind, &memory, &needed, &err)) {
+    const char *subfolder = size % 3 ? "" : "checkpoints";
+    if (listing_parse((bytes){(const char *)data, size}, &memory, &all, &err) &&
+        listing_select(&all, subfolder, kind, &memory, &needed, &err)) {
         bool safe = needed.count > 0 && hub_is_commit(needed.commit);
         for (int i = 0; i < needed.count; i++)
-            safe = safe && path_stays_inside(needed.files[i]);
+            safe = safe && path_stays_inside(needed.files[i]) && text_after(needed.files[i], subfolder);
         if (!safe)
             abort();
     }

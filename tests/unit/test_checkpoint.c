@@ -40,7 +40,7 @@ static void hub_names_stay_inside_the_cache(void **state)
     assert_string_equal(name.revision.s, "refs/pr/1");
     assert_true(hub_name_parse("a/b", &name));
     assert_string_equal(name.revision.s, "main");
-    static const char *const others[] = {"",     "a",   "a/",   "/a",       "a/b/c", "../a",
+    static const char *const others[] = {"",     "a",   "a/",   "/a",       "a/b/../c", "../a",
                                          "a/..", "./a", "a/b@", "a/b@../x", "a b/c"};
     for (int i = 0; i < COUNT_OF(others); i++)
         assert_false(hub_name_parse(others[i], &name));

@@ -1,12 +1,15 @@
 """A Hugging Face Hub on loopback, with a second server as its store of large files.
 
 It answers what huggingface_hub asks: /api/models/REPO/revision/REV lists the files, and /REPO/resolve/REV/FILE gives a
-small file itself, or redirects to the store with X-Linked-Etag and X-Linked-Size.
+small file itself, or redirects to the store with X-Linked-Etag and X-Linked-Size. /api/models/REPO/tree/REV lists
+the files with their sizes, which only huggingface_hub asks for.
 """
 
 import hashlib
 import json
 import re
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +27,26 @@ def files_of(folder, under=""):
 NAME = "someone/arm"
 CASE = find_case("lerobot-pi05/native")
 FILES = files_of(CASE.checkpoint)
+# Published in place of FILES, it shows by failing that pirun took the wrong ones.
+DECOY = {"config.json": b"[]", "model.safetensors": b"decoy"}
+# A later commit, which has new files to download.
+RETRAINED = FILES | {"train_config.json": b"{}", "model.safetensors": FILES["model.safetensors"] + b" "}
+
+
+def under(folder, files):
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+def refuses(pirun, saying, name=NAME, **options):
+    return pirun.refuses("infer", name, *CASE.flags(), saying=saying, **options)
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def huggingface_hub(call):
+    return python(f"import huggingface_hub; print(huggingface_hub.{call})")
 
 
 def checksum(name, content):
@@ -38,7 +61,7 @@ def is_large(name, content):
 
 @dataclass
 class Reply:
-    status: int = 200
+    status: int | None = 200  # with None the connection drops before any reply
     headers: dict = field(default_factory=dict)
     body: bytes = b""
     cut_after: int | None = None  # the connection drops after this many bytes of the body
@@ -51,6 +74,12 @@ class Request:
     path: str
     authorization: str | None
     range: str | None
+    query: str
+
+
+def unavailable():
+    """A server's failure that may be retried at once, which keeps tests quick."""
+    return Reply(503, {"Retry-After": 0})
 
 
 def refusal(status, code):
@@ -67,13 +96,17 @@ def content_reply(request, content, headers):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, headers = self.server.hub, self.headers
-        path = urlsplit(self.path).path
-        request = Request(self.server.role, self.command, path, headers["Authorization"], headers["Range"])
+        url = urlsplit(self.path)
+        request = Request(
+            self.server.role, self.command, url.path, headers["Authorization"], headers["Range"], url.query
+        )
         hub.requests.append(request)
         reply = hub.answer(request)
         reply = hub.meddle(request, reply) or reply
+        if reply.status is None:
+            return
         with suppress(ConnectionError):
-            self.send_response(reply.status)
+            self.send_response_only(reply.status)
             for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
@@ -91,6 +124,7 @@ class Hub:
         self.commits, self.refs, self.large = {}, {}, {}
         self.gated, self.private = {}, {}  # repository: the token that opens it
         self.requests = []
+        self.signature = "signature=" + "0" * 1500  # the query without which the store refuses
         self.meddle = lambda request, reply: None  # may change the reply, or return another
         self.servers = [self.start("hub"), self.start("store")]
         self.url = f"http://127.0.0.1:{self.servers[0].server_port}"
@@ -119,8 +153,10 @@ class Hub:
 
     def answer(self, request):
         if request.server == "store":
+            if request.query != self.signature:
+                return Reply(403)
             return content_reply(request, self.large[request.path[1:]], {"ETag": '"not-a-checksum"'})
-        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)/revision/([^/]+)()", request.path)
+        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)/(?:revision|tree)/([^/]+)()", request.path)
         match = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", request.path)
         if not match:
             return Reply(404)
@@ -131,6 +167,9 @@ class Hub:
         if not (commit := self.refs[repository].get(revision)):
             return refusal(404, "RevisionNotFound")
         files = self.commits[commit]
+        if listing and "/tree/" in request.path:
+            tree = [{"type": "file", "path": n, "size": len(c), "oid": checksum(n, c)} for n, c in files.items()]
+            return Reply(body=json.dumps(tree).encode())
         if listing:
             siblings = [{"rfilename": name} for name in files]
             return Reply(body=json.dumps({"id": repository, "sha": commit, "siblings": siblings}).encode())
@@ -142,4 +181,4 @@ class Hub:
         if not is_large(name, files[name]):
             return content_reply(request, files[name], headers | {"ETag": f'W/"{etag}"'})
         headers |= {"X-Linked-Etag": f'"{etag}"', "X-Linked-Size": len(files[name])}
-        return Reply(302, headers | {"Location": f"{self.store_url}/{etag}?signature={'0' * 1500}"}, b"Found")
+        return Reply(302, headers | {"Location": f"{self.store_url}/{etag}?{self.signature}"}, b"Found")

@@ -1,6 +1,6 @@
-#include "hub/listing.h"
+#include "checkpoint/hub_listing.h"
 
-#include "base/hub_cache.h"
+#include "base/hub_name.h"
 #include "formats/json.h"
 
 #include <fnmatch.h>
@@ -70,16 +70,37 @@ static void put_weights_last(listing *files, const char *folder)
     }
 }
 
-static bool keep_checkpoint(listing *files, pirun_error *err)
+static const char *place_name(const char *folder)
+{
+    return folder[0] ? folder : "its root";
+}
+
+/* Names a folder that does have weights, as a cure. */
+static bool fail_without_weights(const listing *all, const char *folder, pirun_error *err)
+{
+    error_set(err, PIRUN_NOT_FOUND, "the repository has no model.safetensors, adapter or params/ in %s",
+              place_name(folder));
+    if (has_any(all, "", weights))
+        return fail_also(err, "; its root has, so leave the subfolder out");
+    for (int i = 0; i < all->count; i++) {
+        const char *file = all->files[i];
+        for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/')) {
+            text parent = text_format("%.*s/", (int)(slash - file), file);
+            if (matches(file, parent.s, weights))
+                return fail_also(err, "; name a subfolder that has, as in owner/name/%s", parent.s);
+        }
+    }
+    return fail_also(err, "; check the name");
+}
+
+static bool keep_checkpoint(listing *files, const char *start, pirun_error *err)
 {
     enum { MAX_DEPTH = 3 }; /* checkpoints/last/pretrained_model */
-    text folder = {""};
+    text folder = text_format("%s", start);
     for (int depth = 0; depth < MAX_DEPTH && !has_any(files, folder.s, weights); depth++)
         text_append(&folder, "%s", way_down(files, folder.s).s);
     if (!has_any(files, folder.s, weights))
-        return fail(err, PIRUN_NOT_FOUND,
-                    "the repository has no model.safetensors, adapter or params/ where pirun looks; if its checkpoint "
-                    "is in a subfolder, fetch that with `hf download` and give its path");
+        return fail_without_weights(files, start, err);
     int kept = 0;
     for (int i = 0; i < files->count; i++)
         if (matches(files->files[i], folder.s, weights) || matches(files->files[i], folder.s, side_files))
@@ -89,24 +110,44 @@ static bool keep_checkpoint(listing *files, pirun_error *err)
     return true;
 }
 
-static bool keep_tokenizer(listing *files, pirun_error *err)
+static bool keep_tokenizer(listing *files, const char *folder, pirun_error *err)
 {
     static const char *const names[] = {"tokenizer.json", "tokenizer.model"};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        if (has_any(files, "", (const char *const[]){names[i], NULL})) {
-            files->files[0] = names[i];
-            files->count = 1;
-            return true;
+    for (int choice = 0; choice < COUNT_OF(names); choice++) {
+        for (int i = 0; i < files->count; i++) {
+            if (matches(files->files[i], folder, (const char *const[]){names[choice], NULL})) {
+                files->files[0] = files->files[i];
+                files->count = 1;
+                return true;
+            }
         }
     }
-    return fail(err, PIRUN_NOT_FOUND, "the repository has no tokenizer.json or tokenizer.model");
+    return fail(err, PIRUN_NOT_FOUND, "the repository has no tokenizer.json or tokenizer.model in %s",
+                place_name(folder));
 }
 
-static bool is_plain_path(const char *path)
+bool listing_select(const listing *all, const char *subfolder, pirun_fetch_kind kind, arena *memory, listing *needed,
+                    pirun_error *err)
 {
-    text enclosed = text_format("/%s/", path);
-    return strlen(path) <= LISTING_MAX_NAME && path_stays_inside(path) && !strstr(enclosed.s, "//") &&
-           !strstr(enclosed.s, "/./");
+    *needed = (listing){.commit = all->commit};
+    for (int i = 0; i < all->count; i++)
+        if (!listing_add(needed, all->files[i], memory, err))
+            return false;
+    text folder = text_format("%s%s", subfolder, subfolder[0] ? "/" : "");
+    if (kind == PIRUN_FETCH_TOKENIZER)
+        return keep_tokenizer(needed, folder.s, err);
+    return keep_checkpoint(needed, folder.s, err);
+}
+
+bool listing_add(listing *to, const char *name, arena *memory, pirun_error *err)
+{
+    if (!name || !hub_is_plain_path(name))
+        return fail(err, PIRUN_BAD_FILE, "it has an unsafe file name, '%s'", name ? name : "");
+    to->files = arena_grow(memory, to->files, (size_t)to->count, sizeof *to->files, err);
+    if (!to->files)
+        return false;
+    to->files[to->count++] = name;
+    return true;
 }
 
 static bool read_all(const cJSON *root, arena *memory, listing *all, pirun_error *err)
@@ -115,22 +156,17 @@ static bool read_all(const cJSON *root, arena *memory, listing *all, pirun_error
     *all = (listing){.commit = cJSON_GetStringValue(json_field(root, "sha"))};
     if (!all->commit || !hub_is_commit(all->commit) || !cJSON_IsArray(siblings))
         return fail(err, PIRUN_BAD_FILE, "it has no commit or no files");
-    all->files = arena_alloc(memory, (size_t)cJSON_GetArraySize(siblings), sizeof *all->files, err);
-    if (!all->files)
-        return false;
     cJSON_ArrayForEach (sibling, siblings) {
-        const char *name = cJSON_GetStringValue(json_field(sibling, "rfilename"));
-        if (!name || !is_plain_path(name))
-            return fail(err, PIRUN_BAD_FILE, "it has an unsafe file name, '%s'", name ? name : "");
-        all->files[all->count++] = name;
+        if (!listing_add(all, cJSON_GetStringValue(json_field(sibling, "rfilename")), memory, err))
+            return false;
     }
     return true;
 }
 
-bool listing_parse(bytes reply, pirun_fetch_kind kind, arena *memory, listing *needed, pirun_error *err)
+bool listing_parse(bytes reply, arena *memory, listing *all, pirun_error *err)
 {
     const cJSON *root = json_parse(reply, memory, err);
-    if (!root || !read_all(root, memory, needed, err))
+    if (!root || !read_all(root, memory, all, err))
         return fail_in(err, "the Hub's list of files is unusable");
-    return kind == PIRUN_FETCH_TOKENIZER ? keep_tokenizer(needed, err) : keep_checkpoint(needed, err);
+    return true;
 }

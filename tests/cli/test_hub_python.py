@@ -1,0 +1,30 @@
+"""Hub names from the Python package, which also stands in for a C program with a fetcher of its own."""
+
+from harness import TOKENIZER_MODEL
+from harness.hub import FILES, NAME, RETRAINED, huggingface_hub, unavailable, under
+from harness.package import pirun
+
+
+def test_python_gets_the_same_fallback(hub, caplog):
+    earlier = hub.publish(NAME, under("a@b", FILES), branch="é/#1")
+    address = f"https://huggingface.co/{NAME}/tree/%C3%A9%2F%231/a@b"
+    pirun.Policy(address, tokenizer=TOKENIZER_MODEL, device="cpu").close()
+    assert "using the cached" not in caplog.text
+    hub.publish(NAME, under("a@b", RETRAINED), branch="é/#1")
+    hub.meddle = lambda request, _: request.server == "store" and unavailable()
+    pirun.Policy(address, tokenizer=TOKENIZER_MODEL, device="cpu").close()
+    assert f"using the cached {NAME}/a@b (commit {earlier})" in caplog.text
+
+
+def test_a_program_with_its_own_fetcher_is_warned_of_a_partial_snapshot(hub, caplog, monkeypatch):
+    hub.publish(NAME, FILES | {"train_config.json": b"{}"})
+    asked = []
+
+    def fetch(repository, revision, _tokenizer):
+        asked.append((repository, revision))
+        huggingface_hub(f"snapshot_download({repository!r}, revision={revision!r}, ignore_patterns='train_*')")
+
+    monkeypatch.setattr("pirun._loading.download", fetch)
+    pirun.Policy(NAME, tokenizer=TOKENIZER_MODEL, device="cpu").close()
+    assert asked == [(NAME, "main")]
+    assert "may act differently" in caplog.text and "without train_config.json" in caplog.text
