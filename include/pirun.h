@@ -59,7 +59,9 @@ typedef void pirun_progress_fn(void *user, const char *task, double fraction);
 
 typedef enum { PIRUN_FETCH_CHECKPOINT = 0, PIRUN_FETCH_TOKENIZER = 1 } pirun_fetch_kind;
 
-/* Brings a Hub repository's files into the Hugging Face cache. The library itself never opens a connection. */
+/* Brings a Hub repository's files into the Hugging Face cache. The library itself never opens a connection.
+ * `repository` is owner/name, followed by /subfolder if the model's name has one. `revision` may be any name that Git
+ * allows, so escape it in addresses and commands; one with slashes may end in the subfolder. */
 typedef pirun_status pirun_fetch_fn(void *user, const char *repository, const char *revision, pirun_fetch_kind kind,
                                     pirun_error *error);
 

@@ -143,7 +143,6 @@ bool checkpoint_open(const char *model, const checkpoint_settings *settings, con
             r.changes = json_field(r.changes, "recipe");
     }
     c->folder = locate_checkpoint(&r, model);
-    r.given_folder = is_folder(model) ? model : NULL;
     return c->folder && config_find(&r) && read_framework(&r) && unused_report(&r) && apply_settings(&r) &&
            review_statistics(&r) && locate_tokenizer(&r) && tokenizer_config_check(&r);
 }

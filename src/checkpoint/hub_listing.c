@@ -1,6 +1,7 @@
 #include "checkpoint/hub_listing.h"
 
 #include "base/hub_name.h"
+#include "checkpoint/statistics_names.h"
 #include "formats/json.h"
 
 #include <fnmatch.h>
@@ -93,50 +94,84 @@ static bool fail_without_weights(const listing *all, const char *folder, pirun_e
     return fail_also(err, "; check the name");
 }
 
-static bool keep_checkpoint(listing *files, const char *start, pirun_error *err)
+/* Whether the file lies in a checkpoint below `start` other than the one in `folder`. */
+static bool is_of_another_checkpoint(const listing *all, const char *file, const char *start, const char *folder)
 {
-    enum { MAX_DEPTH = 3 }; /* checkpoints/last/pretrained_model */
-    text folder = text_format("%s", start);
-    for (int depth = 0; depth < MAX_DEPTH && !has_any(files, folder.s, weights); depth++)
-        text_append(&folder, "%s", way_down(files, folder.s).s);
-    if (!has_any(files, folder.s, weights))
-        return fail_without_weights(files, start, err);
-    int kept = 0;
-    for (int i = 0; i < files->count; i++)
-        if (matches(files->files[i], folder.s, weights) || matches(files->files[i], folder.s, side_files))
-            files->files[kept++] = files->files[i];
-    files->count = kept;
-    put_weights_last(files, folder.s);
+    for (const char *slash = strchr(file + strlen(start), '/'); slash; slash = strchr(slash + 1, '/')) {
+        text parent = text_format("%.*s/", (int)(slash - file), file);
+        if (!text_equal(parent.s, folder) && has_any(all, parent.s, weights))
+            return true;
+    }
+    return false;
+}
+
+/* Statistics outside their usual places, for the readers to choose from. */
+static bool add_stray_statistics(const listing *all, const char *start, const char *folder, arena *memory,
+                                 listing *needed, pirun_error *err)
+{
+    enum { MAX_CANDIDATES = 200 };
+    for (int i = 0; i < needed->count; i++)
+        if (text_ends_with(needed->files[i], "norm_stats.json") || strstr(needed->files[i], "normalizer_processor"))
+            return true;
+    for (int i = 0, candidates = 0; i < all->count && candidates < MAX_CANDIDATES; i++) {
+        const char *file = all->files[i];
+        if (!text_after(file, start) || !is_named_as_statistics(path_name(file)) || matches(file, folder, side_files))
+            continue;
+        candidates++;
+        if (!is_of_another_checkpoint(all, file, start, folder) && !listing_add(needed, file, memory, err))
+            return false;
+    }
     return true;
 }
 
-static bool keep_tokenizer(listing *files, const char *folder, pirun_error *err)
+static bool keep_checkpoint(const listing *all, const char *start, arena *memory, listing *needed, pirun_error *err)
 {
-    static const char *const names[] = {"tokenizer.json", "tokenizer.model"};
-    for (int choice = 0; choice < COUNT_OF(names); choice++) {
-        for (int i = 0; i < files->count; i++) {
-            if (matches(files->files[i], folder, (const char *const[]){names[choice], NULL})) {
-                files->files[0] = files->files[i];
-                files->count = 1;
-                return true;
-            }
-        }
+    enum { MAX_DEPTH = 3 }; /* checkpoints/last/pretrained_model */
+    text folder = text_format("%s", start);
+    for (int depth = 0; depth < MAX_DEPTH && !has_any(all, folder.s, weights); depth++)
+        text_append(&folder, "%s", way_down(all, folder.s).s);
+    if (!has_any(all, folder.s, weights))
+        return fail_without_weights(all, start, err);
+    for (int i = 0; i < all->count; i++) {
+        const char *file = all->files[i];
+        bool wanted = matches(file, folder.s, weights) || matches(file, folder.s, side_files);
+        if (wanted && !listing_add(needed, file, memory, err))
+            return false;
     }
-    return fail(err, PIRUN_NOT_FOUND, "the repository has no tokenizer.json or tokenizer.model in %s",
-                place_name(folder));
+    if (!add_stray_statistics(all, start, folder.s, memory, needed, err))
+        return false;
+    put_weights_last(needed, folder.s);
+    return true;
+}
+
+static const char *find_file(const listing *all, const char *folder, const char *name)
+{
+    for (int i = 0; i < all->count; i++)
+        if (matches(all->files[i], folder, (const char *const[]){name, NULL}))
+            return all->files[i];
+    return NULL;
+}
+
+/* Its config comes first, so that a tokenizer in the cache is never without it. */
+static bool keep_tokenizer(const listing *all, const char *folder, arena *memory, listing *needed, pirun_error *err)
+{
+    const char *config = find_file(all, folder, "tokenizer_config.json");
+    const char *file = find_file(all, folder, "tokenizer.json");
+    file = file ? file : find_file(all, folder, "tokenizer.model");
+    if (!file)
+        return fail(err, PIRUN_NOT_FOUND, "the repository has no tokenizer.json or tokenizer.model in %s",
+                    place_name(folder));
+    return (!config || listing_add(needed, config, memory, err)) && listing_add(needed, file, memory, err);
 }
 
 bool listing_select(const listing *all, const char *subfolder, pirun_fetch_kind kind, arena *memory, listing *needed,
                     pirun_error *err)
 {
     *needed = (listing){.commit = all->commit};
-    for (int i = 0; i < all->count; i++)
-        if (!listing_add(needed, all->files[i], memory, err))
-            return false;
     text folder = text_format("%s%s", subfolder, subfolder[0] ? "/" : "");
     if (kind == PIRUN_FETCH_TOKENIZER)
-        return keep_tokenizer(needed, folder.s, err);
-    return keep_checkpoint(needed, folder.s, err);
+        return keep_tokenizer(all, folder.s, memory, needed, err);
+    return keep_checkpoint(all, folder.s, memory, needed, err);
 }
 
 bool listing_add(listing *to, const char *name, arena *memory, pirun_error *err)

@@ -57,6 +57,11 @@ static const char *descend(reader *r, const char *start)
         chose = chose || !text_equal(next, "pretrained_model");
         folder = path_join(folder.s, next);
     }
+    if (!r->out->folder) { /* else this is an adapter's base */
+        r->given_folder = arena_format(r->memory, r->err, "%s", start);
+        if (!r->given_folder)
+            return NULL;
+    }
     if (chose && !reader_assume(r, "Using the training run's latest checkpoint, %s.", folder.s))
         return NULL;
     return arena_format(r->memory, r->err, "%s", folder.s);

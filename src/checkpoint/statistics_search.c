@@ -1,5 +1,6 @@
 /* Forks and people who upload by hand keep the statistics in all sorts of places. */
 #include "checkpoint/statistics.h"
+#include "checkpoint/statistics_names.h"
 
 enum { MAX_DEPTH = 5, MAX_ENTRIES = 2000, MAX_FOUND = 32 };
 
@@ -8,13 +9,6 @@ typedef struct {
     const char *const *paths;
     int found, entries;
 } search;
-
-static bool is_named_as_statistics(const char *name)
-{
-    return text_ends_with(name, "stats.json") || text_ends_with(name, "statistics.json") ||
-           (strstr(name, "norm_stats") && text_ends_with(name, ".json")) ||
-           text_ends_with(name, "normalizer_processor.safetensors");
-}
 
 /* Training also leaves files with such names that are about other things. */
 static bool holds_statistics(const reader *r, const char *path)

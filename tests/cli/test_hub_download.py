@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PROGRAM, TOKENIZER_JSON, TOKENIZER_MODEL, cases
-from harness.hub import CASE, FILES, NAME, Reply, checksum, files_of, python, refuses, unavailable
+from harness.hub import CASE, FILES, NAME, Reply, checksum, files_of, python, refuses, unavailable, under
 
 WEIGHTS = checksum("model.safetensors", FILES["model.safetensors"])
 PALIGEMMA = "google/paligemma-3b-pt-224"
@@ -26,6 +26,17 @@ def test_a_download_takes_only_what_inference_needs_and_only_once(pirun, hub, ca
     hub.requests.clear()
     assert "downloading" not in CASE.check(pirun, model=NAME).stderr
     assert len(hub.requests) == 1
+
+
+@pytest.mark.parametrize("place", ["2000/physical-intelligence/libero", "stats"])
+def test_statistics_in_a_place_of_their_own_are_downloaded_too(pirun, hub, cached, place):
+    (case,) = cases("openpi-pi05-libero/native")
+    own = files_of(case.checkpoint)
+    statistics = own.pop("assets/physical-intelligence/libero/norm_stats.json")
+    needed = under("2000", own) | {f"{place}/norm_stats.json": statistics}
+    commit = hub.publish(NAME, needed | under("1000", own | {"a/norm_stats.json": b"{}"}))
+    case.check(pirun, model=NAME)
+    assert files_of(cached / "snapshots" / commit) == needed
 
 
 def test_huggingface_hub_reads_our_cache(pirun, hub, cached):
