@@ -8,6 +8,7 @@
     X(demo)                 \
     X(infer)                \
     X(serve)                \
+    X(lerobot)              \
     X(inspect)              \
     X(export)               \
     X(bench)                \
