@@ -70,8 +70,15 @@ test-gpu: build $(if $(has_numpy),,$(TOOLS))
 # LEROBOT_PYTHON is 3.12 or later. If it has LeRobot or PyTorch already, that copy is used.
 LEROBOT_PYTHON = python3
 test-lerobot: build
-	$(call extra_tools,$(LEROBOT_PYTHON),lerobot,'lerobot[dataset$(COMMA)pi]==0.6.1' ./python/lerobot-plugin)
-	tests/isolated build/venv-lerobot/bin/python -m pytest -q tests/cli/test_lerobot_plugin.py
+	$(LEROBOT_PYTHON) -m venv --system-site-packages build/venv-lerobot
+	$(LEROBOT) -m pip install -q -r python/lerobot-plugin/test-requirements.txt ./python/lerobot-plugin
+	$(LEROBOT) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
+	$(if $(shell $(LOOPBACK_ONLY) echo works 2>/dev/null),$(LOOPBACK_ONLY)) \
+		tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py
+LEROBOT = build/venv-lerobot/bin/python
+
+# Runs a command in a network of its own. Where the system forbids that, the tests that use Zenoh are skipped.
+LOOPBACK_ONLY = unshare -rn sh -c 'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec "$$@"' sh
 
 test-fleet: build
 	$(call extra_tools,python3,ray,'ray[serve]==2.61.0' psutil)
@@ -81,7 +88,6 @@ test-fleet: build
 extra_tools = $(1) -m venv --system-site-packages build/venv-$(2) && \
 	build/venv-$(2)/bin/python -m pip install -q -r tests/requirements.txt $(3) && \
 	build/venv-$(2)/bin/python -m pip install -q --no-deps -r tests/requirements-no-deps.txt
-COMMA = ,
 
 fuzz: build-address
 	tests/fuzz/run build/address $(SECONDS) $(ONLY)

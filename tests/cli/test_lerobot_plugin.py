@@ -2,149 +2,163 @@
 
 import json
 import shlex
-import signal
-import sys
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pytest
+from harness import ROOT, TOLERANCE, action_error, find_case
+from harness.lerobot_tools import CAMERA, PATIENT, TOKENIZER, Lab, MockRobot, local, pirun
+from harness.server import serve_case
 
-pytest.importorskip("lerobot", reason="it needs LeRobot; run `make test-lerobot`")
-
-import run_lerobot
-import torch
-from harness import FIXTURES, ROOT, TOLERANCE, Checkpoint, action_error, find_case
-from harness.package import pirun
-from harness.server import Server, case_message, serve_case
-from lerobot.configs.policies import PreTrainedConfig
-from lerobot.policies.factory import get_policy_class, make_pre_post_processors
-from lerobot.policies.rtc.configuration_rtc import RTCConfig
-from lerobot.policies.utils import prepare_observation_for_inference
-from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorStep
-from lerobot.robots import Robot, RobotConfig
-from lerobot.rollout.inference import rtc
+# isort: split
+from lerobot.inference import SyncInferenceEngine
+from lerobot.policies import RTCConfig
 from lerobot.scripts import lerobot_rollout
-from lerobot.utils.import_utils import register_third_party_plugins
 
-SO100, RELATIVE = find_case("lerobot-pi05/resize"), find_case("lerobot-pi05-relative/native")
-LIBERO = find_case("lerobot-pi05-libero/native")
-PREFIX = "observation.images."
+SO100 = find_case("lerobot07-pi05/native")
+PI0 = find_case("lerobot07-pi0/native")
+PREFIX = find_case("lerobot07-pi05-prefix/native")  # it has relative actions too
+SAVED_BY_0_6 = find_case("lerobot-pi05/resize")
+RELATIVE = find_case("lerobot-pi05-relative/native")
 
-
-@RobotConfig.register_subclass("mock")
-@dataclass
-class MockRobotConfig(RobotConfig):
-    pass
-
-
-class MockRobot(Robot):
-    """Shows a case's frames, drifts from its state, and presses Ctrl-C once it has had enough actions."""
-
-    config_class, name = MockRobotConfig, "mock"
-    is_connected = is_calibrated = True
-    cameras: ClassVar = {}
-
-    @property
-    def action_features(self):
-        return dict.fromkeys(self.joints, float)
-
-    @property
-    def observation_features(self):
-        return self.action_features | {name: frame.shape for name, frame in self.frames.items()}
-
-    def connect(self, calibrate=True):
-        torch.manual_seed(0)
-
-    def get_observation(self):
-        return dict(zip(self.joints, self.state * (1 + len(self.sent) / 500), strict=False)) | self.frames
-
-    def send_action(self, action):
-        self.sent.append([action[joint] for joint in self.joints])
-        if len(self.sent) == self.wanted:
-            raise KeyboardInterrupt
-        return action
-
-    def calibrate(self):
-        pass
-
-    configure = disconnect = calibrate
+RTC = ["--inference.type=rtc", "--fps=10", "--inference.queue_threshold=44", *PATIENT]
 
 
 @pytest.fixture
-def rollout(monkeypatch):
-    """Returns what the robot was sent. `cameras` gives the case's frames other names."""
-
-    def run(case, *flags, steps=55, cameras=None):
-        message, config = case_message(case), json.loads((case.checkpoint / "config.json").read_text())
-        names = [key.removeprefix(PREFIX) for key in sorted(case.data["images"])]
-        frames = [message[key].copy() for key in sorted(case.data["images"])]
-        MockRobot.frames = dict(zip(cameras or names, frames * 2, strict=False))
-        MockRobot.joints = config["action_feature_names"]
-        MockRobot.state, MockRobot.sent, MockRobot.wanted = message["observation.state"], [], steps
-        usual = ["--robot.type=mock", f"--task={message['prompt']}", "--return_to_initial_position=false"]
-        monkeypatch.setattr(sys, "argv", ["lerobot-rollout", *usual, "--duration=300", *flags])
-        lerobot_rollout.main()
-        assert len(MockRobot.sent) == steps
-        return np.array(MockRobot.sent)
-
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    return run
+def lab(tmp_path, monkeypatch):
+    return Lab(tmp_path, monkeypatch)
 
 
-@pytest.fixture
-def stock(tmp_path, monkeypatch):
-    """A case's checkpoint as LeRobot can run it, which is with a local tokenizer and at the fixtures' small size."""
-
-    def prepare(case):
-        folder = tmp_path / "stock"
-        with Checkpoint.copy(case.checkpoint, folder).edit_json("policy_preprocessor.json") as pipeline:
-            (step,) = [step for step in pipeline["steps"] if step["registry_name"] == "tokenizer_processor"]
-            step["config"]["tokenizer_name"] = str(FIXTURES / "tokenizer")
-        config = PreTrainedConfig.from_pretrained(folder)
-        config.dtype = "float32"
-        policy = run_lerobot.load_policy(folder, config)
-        monkeypatch.setattr(type(policy), "from_pretrained", lambda *_, **__: policy)
-        return folder, policy
-
-    return prepare
+def through(server):
+    return ["--policy.type=pirun", f"--policy.server={server.address['url']}"]
 
 
-def local(case):
-    tokenizer = case.model_flags()[0].partition("=")[2]
-    return ["--policy.type=pirun", f"--policy.model={case.checkpoint}", f"--policy.settings={{tokenizer: {tokenizer}}}"]
+def own(lab, case):
+    return f"--policy.path={lab.own_policy(case)[0]}"
 
 
-@pytest.mark.parametrize("case", [SO100, find_case("lerobot-pi0/native")], ids=str)
-def test_the_robot_gets_lerobots_own_actions(rollout, stock, tmp_path, case):
-    expected = rollout(case, f"--policy.path={stock(case)[0]}")
-    assert action_error(rollout(case, *local(case)), expected) <= TOLERANCE
+@pytest.mark.parametrize("case", [SO100, PI0, PREFIX, SAVED_BY_0_6, RELATIVE], ids=str)
+def test_the_robot_gets_lerobots_own_actions(lab, tmp_path, case):
+    expected = lab.rollout(case, own(lab, case))
+    assert action_error(lab.rollout(case, *local(case)), expected) <= TOLERANCE
     with serve_case(tmp_path, case) as server:
-        remote = rollout(case, "--policy.type=pirun", f"--policy.server={server.address['url']}")
-    assert action_error(remote, expected) <= TOLERANCE
+        assert action_error(lab.rollout(case, *through(server)), expected) <= TOLERANCE
 
 
-def test_the_rename_map_is_followed_even_if_it_swaps(rollout):
-    expected = rollout(SO100, *local(SO100), steps=3)
+@pytest.mark.parametrize("case", [SO100, PREFIX], ids=str)
+def test_a_new_task_takes_effect_at_once(lab, monkeypatch, case):
+    engines = []
+    monkeypatch.setattr(SyncInferenceEngine, "start", lambda engine: engines.append(engine))
+
+    def change_task(count):
+        if count == 5:
+            engines[-1].set_task("open the drawer")
+
+    expected = lab.rollout(case, own(lab, case), steps=10, after_action=change_task)
+    changed = lab.rollout(case, *local(case), steps=10, after_action=change_task)
+    unchanged = lab.rollout(case, *local(case), steps=10)
+    assert action_error(changed, expected) <= TOLERANCE
+    assert action_error(changed[5:6], unchanged[5:6]) > 10 * TOLERANCE
+
+
+def test_the_rows_to_play_can_be_chosen(lab):
+    _, policy = lab.own_policy(SO100)
+    policy.config.n_action_steps = 4
+    expected = lab.rollout(SO100, own(lab, SO100), steps=10)
+    chosen = lab.rollout(SO100, *local(SO100), "--policy.n_action_steps=4", steps=10)
+    assert action_error(chosen, expected) <= TOLERANCE
+
+
+@pytest.mark.parametrize("where", ["model", "server"])
+@pytest.mark.parametrize(
+    ("case", "mode"), [(SO100, "guided"), (PI0, "guided"), (PREFIX, "guided"), (PREFIX, "trained")], ids=str
+)
+def test_real_time_chunking_equals_lerobots(lab, tmp_path, case, mode, where):
+    flags = [*RTC, "--inference.rtc.mode=trained"] if mode == "trained" else RTC  # guided is the default for all
+    exchanges = lab.record_requests()
+    if where == "model":
+        sent = lab.rollout(case, *local(case), *flags, steps=30)
+    else:
+        with serve_case(tmp_path, case) as server:
+            sent = lab.rollout(case, *through(server), *flags, steps=30)
+    lab.check_against_own_policy(case, exchanges, sent, f"rtc_{mode}", RTCConfig(mode=mode))
+
+
+def test_background_inference_without_rtc_equals_lerobots(lab):
+    exchanges = lab.record_requests()
+    sent = lab.rollout(SO100, *local(SO100), *RTC, "--inference.rtc.enabled=false", "--fps=30")
+    lab.check_against_own_policy(SO100, exchanges, sent, "chunk")
+
+
+def test_an_export_runs_in_the_one_mode_that_it_has(lab, exports):
+    model = exports(PREFIX, "--rtc-mode=trained")
+    flags = ["--policy.type=pirun", f"--policy.model={model}", *RTC]
+    with pytest.raises(ValueError, match="cannot do guided RTC"):
+        lab.rollout(PREFIX, *flags)
+    exchanges = lab.record_requests()
+    sent = lab.rollout(PREFIX, *flags, "--inference.rtc.mode=trained", steps=30)
+    lab.check_against_own_policy(PREFIX, exchanges, sent, "rtc_trained", RTCConfig(mode="trained"))
+
+
+def test_joints_are_matched_by_name(lab):
+    expected = lab.rollout(SO100, *local(SO100), steps=3)
+    assert np.array_equal(lab.rollout(SO100, *local(SO100), steps=3, reverse_joints=True), expected)
+
+
+def test_the_rename_map_is_followed_even_if_it_swaps(lab):
+    flags = local(SO100)
+    expected = lab.rollout(SO100, *flags, steps=3)
     for cameras in ["top", "hand"], ["wrist", "front"]:
-        renames = json.dumps({PREFIX + cameras[0]: PREFIX + "front", PREFIX + cameras[1]: PREFIX + "wrist"})
-        renamed = rollout(SO100, *local(SO100), f"--rename_map={renames}", steps=3, cameras=cameras)
+        renames = json.dumps({CAMERA + cameras[0]: CAMERA + "front", CAMERA + cameras[1]: CAMERA + "wrist"})
+        renamed = lab.rollout(SO100, *flags, f"--rename_map={renames}", steps=3, cameras=cameras)
         assert np.array_equal(renamed, expected)
-    assert np.array_equal(rollout(SO100, *local(SO100), steps=3, cameras=["front", "wrist", "room"]), expected)
+    assert np.array_equal(lab.rollout(SO100, *flags, steps=3, cameras=["front", "wrist", "room"]), expected)
     with pytest.raises(pirun.RequestError, match="unknown camera"):
-        rollout(SO100, *local(SO100), f'--rename_map={{"{PREFIX}top": "{PREFIX}front"}}', cameras=["top", "hand"])
+        lab.rollout(SO100, *flags, f'--rename_map={{"{CAMERA}top": "{CAMERA}front"}}', cameras=["top", "hand"])
 
 
-def test_relative_actions_stay_with_their_chunks_state(rollout):
-    """LeRobot's own synchronous engine refuses such a policy."""
-    torch.manual_seed(0)
-    noise = torch.normal(0.0, 1.0, (50, 32)).numpy()
-    policy = pirun.Policy(RELATIVE.checkpoint, tokenizer=FIXTURES / "tokenizer")
-    expected = policy.infer(case_message(RELATIVE), noise=noise)["actions"]
-    assert action_error(rollout(RELATIVE, *local(RELATIVE), steps=50), expected) <= 1e-6
+def test_misnamed_cameras_are_refused_before_the_robot_connects(lab):
+    with pytest.raises(ValueError, match="--rename_map"):
+        lab.rollout(SO100, *local(SO100), cameras=["top", "hand"])
+    assert not MockRobot.was_connected
 
 
-def test_the_manuals_command_gets_as_far_as_the_arm(monkeypatch):
+TRAINED = ["--inference.type=rtc", "--inference.rtc.mode=trained"]
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "saying"),
+    [
+        (SO100, ["--policy.dtype=bfloat16"], "dtype has no effect"),
+        (SO100, ["--policy.use_amp=true"], "use_amp has no effect"),
+        (SO100, ["--policy.use_peft=true"], "use_peft has no effect"),
+        (SO100, ["--policy.n_obs_steps=2"], "n_obs_steps has no effect"),
+        (SO100, ["--policy.rtc_config.execution_horizon=20"], "rtc_config has no effect"),
+        (SO100, ["--policy.pretrained_path=another"], "pretrained_path has no effect"),
+        (SO100, ["--policy.model=/no/such/folder"], "does not exist"),
+        (SO100, ["--policy.settings={speed: high}"], 'no setting "speed"'),
+        (SO100, ["--policy.server=ws://127.0.0.1:1"], "give either"),
+        (SO100, ["--use_torch_compile=true"], "use_torch_compile has no effect"),
+        (SO100, ["--policy.n_action_steps=51"], "from 1 to the chunk's 50 rows"),
+        (SO100, ["--policy.action_feature_names=[a, b]"], "has 2 names"),
+        (SO100, ["--policy.action_feature_names=[gripper.pos, b, c, d, e, f]"], "gripper.pos in column 0"),
+        (SO100, ["--policy.settings={option: fast}"], "NAME=VALUE"),
+        (SO100, ["--inference.type=rtc", "--policy.n_action_steps=20"], "n_action_steps has no effect"),
+        (SO100, ["--inference.type=rtc", "--inference.rtc.debug=true"], "debug has no effect"),
+        (SO100, TRAINED, "rtc_training_max_delay > 0"),
+        (PREFIX, [*TRAINED, "--inference.rtc.execution_horizon=7"], "must be at least"),
+        (PREFIX, [*TRAINED, "--inference.rtc.max_guidance_weight=5"], "max_guidance_weight has no effect"),
+        (PREFIX, [*TRAINED, "--inference.rtc.prefix_attention_schedule=EXP"], "schedule has no effect"),
+    ],
+    ids=str,
+)
+def test_bad_flags_are_refused_before_the_robot_connects(lab, capsys, case, flags, saying):
+    with pytest.raises((Exception, SystemExit)) as refusal:
+        lab.rollout(case, *local(case), *flags, steps=1)
+    assert saying in f"{refusal.value} {capsys.readouterr().err}"
+    assert not MockRobot.was_connected
+
+
+def test_the_manuals_command_gets_as_far_as_the_arm(lab, monkeypatch):
     class ReachedError(Exception):
         pass
 
@@ -152,107 +166,15 @@ def test_the_manuals_command_gets_as_far_as_the_arm(monkeypatch):
         raise ReachedError(config.type, list(config.cameras))
 
     (command,) = [part for part in (ROOT / "docs/lerobot.md").read_text().split("```") if "so100_follower" in part]
-    words = shlex.split(command.replace("\\\n", "").replace("me/my-pi05", str(SO100.checkpoint)))[1:]
-    settings = f"--policy.settings={{tokenizer: {FIXTURES / 'tokenizer'}, precision: f32, threads: 1, strict: true}}"
-    monkeypatch.setattr(sys, "argv", [*words, settings])
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    words = shlex.split(command.replace("\\\n", "").replace("me/my-pi05", str(SO100.checkpoint)))
+    settings = f"--policy.settings={{tokenizer: {TOKENIZER}, precision: f32, threads: 1, strict: true}}"
     monkeypatch.setattr("lerobot.rollout.context.make_robot_from_config", connect)
     with pytest.raises(ReachedError, match=r"so10.*follower.*front.*wrist"):
-        lerobot_rollout.main()
+        lab.run(lerobot_rollout, *words[words.index("lerobot-rollout") + 1 :], settings)
 
 
-def open_plugin(case, **fields):
-    register_third_party_plugins()
-    config = PreTrainedConfig.get_choice_class("pirun")(
-        model=str(case.checkpoint), settings={"tokenizer": str(FIXTURES / "tokenizer")}, **fields
-    )
-    return get_policy_class("pirun")(config), *make_pre_post_processors(config)
-
-
-def batch_of(case):
-    message = case_message(case)
-    raw = {key: message[key].copy() for key in case.data["images"]}
-    raw["observation.state"] = np.float32(case.data["state"])
-    return prepare_observation_for_inference(raw, torch.device("cpu"), message["prompt"])
-
-
-@pytest.mark.parametrize("case", [LIBERO, find_case("lerobot-pi05-libero/already-renamed"), RELATIVE], ids=str)
-def test_no_weights_are_loaded_and_a_saved_rename_map_is_followed(case):
-    policy, before, after = open_plugin(case)
-    assert not policy.state_dict()
-    chunk = after(policy.predict_action_chunk(before(batch_of(case)), torch.from_numpy(case.array("noise"))[None]))
-    assert case.error(chunk[0]) <= TOLERANCE
-
-
-@pytest.mark.parametrize("rows", [20, 4, 0])
-@pytest.mark.parametrize("case", [SO100, RELATIVE], ids=str)
-def test_real_time_chunking_equals_lerobots(stock, case, rows):
-    """With the previous chunk prepared as its engine prepares it, which pads a short one."""
-    settings = RTCConfig(execution_horizon=12, max_guidance_weight=5.0)
-    keywords = {"noise": torch.from_numpy(case.array("noise"))[None], "inference_delay": 3}
-    unplayed = torch.from_numpy(case.array("actions"))[50 - rows :]
-
-    folder, theirs = stock(case)
-    theirs.config.rtc_config = settings
-    theirs.init_rtc_processor()
-    before, after = make_pre_post_processors(theirs.config, str(folder))
-    batch = before(batch_of(case))
-    relative, normalizer = (
-        next(step for step in before.steps if isinstance(step, kind))
-        for kind in (RelativeActionsProcessorStep, NormalizerProcessorStep)
-    )
-    if relative.enabled:
-        left = rtc.reanchor_relative_rtc_prefix(unplayed, relative.get_cached_state(), relative, normalizer, "cpu")
-    else:
-        left = normalizer._normalize_action(unplayed, inverse=False)
-    left = rtc._normalize_prev_actions_length(left, 12)
-    if case is RELATIVE:  # this joint never moved, so -1 is its only normalised value that robot units can express
-        left[rows:, 4] = -1
-    expected = after(theirs.predict_action_chunk(batch, prev_chunk_left_over=left, **keywords))[0].numpy()
-
-    ours, before, after = open_plugin(case, rtc_config=settings)
-    left = rtc._normalize_prev_actions_length(unplayed, 12)
-    chunk = after(ours.predict_action_chunk(before(batch_of(case)), prev_chunk_left_over=left, **keywords))
-    assert action_error(chunk[0].numpy(), expected) <= TOLERANCE
-
-
-def test_a_delay_past_the_held_rows_is_warned_of_once(caplog):
-    policy, _, _ = open_plugin(SO100, rtc_config=RTCConfig(execution_horizon=12))
-    for delay, warnings in (12, 0), (13, 1), (14, 1):
-        assert policy.chunking(np.zeros(6), np.ones((12, 6)), delay, None)["delay"] == 12
-        assert caplog.text.count("may jump between chunks") == warnings
-
-
-def test_the_rtc_engine_hands_back_unplayed_rows(rollout, monkeypatch):
-    calls, infer = [], pirun.Policy.infer
-
-    def spy(policy, observation, **keywords):
-        calls.append((keywords.get("previous"), result := infer(policy, observation, **keywords)))
-        return result
-
-    monkeypatch.setattr(pirun.Policy, "infer", spy)
-    sent = rollout(SO100, *local(SO100), "--inference.type=rtc", "--fps=10", steps=60)
-    rows = {row.tobytes() for _, result in calls for row in result["actions"]}
-    assert calls[0][0] is None
-    assert {row.tobytes() for row in [*np.float32(sent), calls[1][0][0]]} <= rows
-
-
-def test_episodes_are_recorded(rollout, tmp_path):
+def test_episodes_are_recorded(lab, tmp_path):
     dataset = ["--dataset.repo_id=me/rollout_mock", f"--dataset.root={tmp_path / 'data'}", "--dataset.video=false"]
     dataset += ["--dataset.push_to_hub=false", "--play_sounds=false", "--strategy.type=episodic"]
-    rollout(find_case("lerobot-pi05/native"), *local(SO100), *dataset, steps=5)
+    lab.rollout(SO100, *local(SO100), *dataset, "--dataset.num_episodes=10", steps=5)
     assert json.loads((tmp_path / "data/meta/info.json").read_text())["total_frames"] == 4
-
-
-def test_a_policy_of_another_framework_is_usable(tmp_path):
-    """openpi's names have no prefix, and Droid's state comes in two parts."""
-    case = find_case("openpi-pi05-droid/native")
-    register_third_party_plugins()
-    message = case_message(case)
-    with Server(tmp_path, case.checkpoint, *case.model_flags()) as server:
-        policy = get_policy_class("pirun")(PreTrainedConfig.get_choice_class("pirun")(server=server.address["url"]))
-        raw = {PREFIX + key: message[key].copy() for key in case.data["images"]}
-        raw["observation.state"] = np.hstack([message[part["name"]] for part in policy.recipe["state"]["parts"]])
-        batch = prepare_observation_for_inference(raw, torch.device("cpu"), message["prompt"])
-        chunk = policy.predict_action_chunk(batch, torch.from_numpy(message["noise"])[None])
-    assert case.error(chunk[0]) <= TOLERANCE
