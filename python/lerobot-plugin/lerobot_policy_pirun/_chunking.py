@@ -20,18 +20,19 @@ def _changed(settings: RTCConfig, names: tuple[str, ...]) -> list[str]:
 
 class Chunking:
     def __init__(self, description: Mapping[str, Any]) -> None:
-        recipe = description["recipe"]
-        self.horizon: int = recipe["actions"]["horizon"]
+        self.horizon: int = description["recipe"]["actions"]["horizon"]
         self.warned_of_delay = False
 
-        # A server of an earlier release does not list its modes. It has one, which follows from max_delay.
-        only_mode = "trained" if recipe["sampling"]["max_delay"] else "guided"
-        self.modes: list[str] = description.get("rtc_modes", [only_mode])
+        # A server that lists no modes would ignore the one that it is asked for.
+        self.modes: list[str] = description.get("rtc_modes", [])
 
     def check(self, settings: RTCConfig) -> None:
         """Refuses a mode that the policy lacks, and settings that would have no effect."""
         if not self.modes:
-            raise ValueError("this policy cannot do real-time chunking; run the checkpoint in place of its export")
+            raise ValueError(
+                "this policy offers no mode of real-time chunking; "
+                "run the checkpoint in place of an export, or upgrade the server's pirun"
+            )
         if settings.mode not in self.modes:
             raise ValueError(f"this policy cannot do {settings.mode} RTC; set rtc.mode to {self.modes[0]}")
         if settings.mode == "trained" and (unused := _changed(settings, GUIDANCE_SETTINGS)):

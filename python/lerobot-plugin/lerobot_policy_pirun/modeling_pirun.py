@@ -66,7 +66,7 @@ class PirunPolicy(PreTrainedPolicy):
             )
 
     def supports_rtc(self) -> bool:
-        return bool(self.chunking.modes)
+        return True  # init_rtc_processor checks the mode, and can name the cure
 
     def chunk_inference_spec(self) -> ChunkPolicySpec:
         rtc_modes = [ExecutionMode(f"rtc_{mode}") for mode in self.chunking.modes]
