@@ -43,7 +43,7 @@ def count_layers(tensors: Tensors, prefix: str) -> int:
 
 def sized_like(tensors: Tensors, module: Any, config: Any) -> Any:
     """LeRobot fixes its sizes in code. This takes them from the file, which at full size changes nothing."""
-    paligemma = module.PaliGemmaForConditionalGenerationWithPiGemma
+    paligemma, expert = module.PaliGemmaForConditionalGenerationWithPiGemma, module.PiGemmaForCausalLM
 
     def gemma_config(variant: str) -> Any:
         tower = LANGUAGE if variant == config.paligemma_variant else f"{EXPERT}.model"
@@ -59,8 +59,16 @@ def sized_like(tensors: Tensors, module: Any, config: Any) -> Any:
         text.vocab_size, vision.projection_dim = tensors[f"{LANGUAGE}.embed_tokens.weight"].shape
         return paligemma(config=config)
 
+    def sized_expert(config: Any) -> Any:
+        if head := tensors.get(f"{EXPERT}.lm_head.weight"):
+            config.vocab_size = head.shape[0]
+        return expert(config=config)
+
     return mock.patch.multiple(
-        module, get_gemma_config=gemma_config, PaliGemmaForConditionalGenerationWithPiGemma=sized_paligemma
+        module,
+        get_gemma_config=gemma_config,
+        PaliGemmaForConditionalGenerationWithPiGemma=sized_paligemma,
+        PiGemmaForCausalLM=sized_expert,
     )
 
 
