@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-JOINTS = 2
+JOINT_NAMES = ["shoulder", "elbow"]
+JOINTS = len(JOINT_NAMES)
 BLOCKS = 4
 CAMERA_SIZE = 48
 STEPS = 64
+FIRST_TRAINING_SEED = 2**32  # `pirun demo` takes only smaller seeds
 CAMERA_KEY = "observation.images.table"
 STATE_KEY = "observation.state"
 

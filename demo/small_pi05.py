@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies.factory import make_pre_post_processors
-from lerobot.policies.pi05 import modeling_pi05, processor_pi05
+from lerobot.policies.pi05 import modeling_pi05
 from lerobot.policies.pi05.configuration_pi05 import PI05Config
 from lerobot.policies.pi05.modeling_pi05 import GemmaConfig, PI05Policy
 from safetensors.torch import load_file
-from sim import CAMERA_KEY, CAMERA_SIZE, JOINTS, STATE_KEY, Sim
+from sim import CAMERA_KEY, CAMERA_SIZE, JOINT_NAMES, JOINTS, STATE_KEY, Sim
 
 WIDTH = 64
 LAYERS = 3
@@ -83,19 +83,13 @@ class Agent:
             tokenizer_max_length=64,
             use_relative_actions=True,
             relative_exclude_joints=[],
-            action_feature_names=["shoulder", "elbow"],
+            action_feature_names=JOINT_NAMES,
+            text_tokenizer_name="tokenizer",
             device="cpu",
             push_to_hub=False,
         )
-        step = processor_pi05.TokenizerProcessorStep
-
-        def own_tokenizer(**settings: Any) -> Any:
-            return step(**settings | {"tokenizer_name": "tokenizer"})
-
         with small_sizes(folder), contextlib.chdir(folder):
-            with mock.patch.object(processor_pi05, "TokenizerProcessorStep", own_tokenizer):
-                pipelines = processor_pi05.make_pi05_pre_post_processors(config, statistics)
-            return cls(PI05Policy(config), pipelines)
+            return cls(PI05Policy(config), make_pre_post_processors(config, dataset_stats=statistics))
 
     @classmethod
     def load(cls, folder: Path) -> "Agent":

@@ -1,6 +1,6 @@
 """Trains the demo policy on scripted demonstrations: python demo/train.py FOLDER
 
-Needs lerobot[pi]==0.6.1 and a C compiler.
+Needs lerobot[pi]==0.7.1 and a C compiler.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from language import BINS, draw_phrasing, save_tokenizer
-from sim import BLOCKS, CAMERA_KEY, CAMERA_SIZE, JOINTS, STATE_KEY, STEPS, Sim
+from sim import BLOCKS, CAMERA_KEY, CAMERA_SIZE, FIRST_TRAINING_SEED, JOINTS, STATE_KEY, STEPS, Sim
 from small_pi05 import HORIZON, PATCH, PLAYED_ROWS, WIDTH, Agent, observe, without_padding
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,7 +19,6 @@ from torch.nn.utils import parametrize
 
 BATCH = 32
 DRAWS = 2  # of noise and time, for each prefix
-FIRST_TRAINING_SEED = 2**32  # `pirun demo` takes only smaller seeds
 FIRST_VALIDATION_SEED = 2**31
 
 Batch = dict[str, Any]
