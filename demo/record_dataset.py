@@ -4,14 +4,16 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from lerobot.datasets.dataset_tools import recompute_stats
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from sim import CAMERA_KEY, CAMERA_SIZE, FIRST_TRAINING_SEED, JOINT_NAMES, JOINTS, STATE_KEY, STEPS, Sim
+from small_pi05 import HORIZON
 
 REPO_ID = "pirun/demo"  # LeRobot wants a name even for a dataset that stays on disk
 TOP_SPEED = 0.07  # radians a step
 
 
-def record(folder: Path, episodes: int, camera_key: str = CAMERA_KEY) -> LeRobotDataset:
+def record(folder: Path, episodes: int, camera_key: str = CAMERA_KEY) -> None:
     joints = {"dtype": "float32", "shape": (JOINTS,), "names": JOINT_NAMES}
     camera = {"dtype": "image", "shape": (CAMERA_SIZE, CAMERA_SIZE, 3), "names": ["height", "width", "channels"]}
     features = {STATE_KEY: joints, camera_key: camera, "action": joints}
@@ -27,7 +29,12 @@ def record(folder: Path, episodes: int, camera_key: str = CAMERA_KEY) -> LeRobot
             world.step(command)
         dataset.save_episode()
     dataset.finalize()
-    return dataset
+
+
+def make_statistics_relative(folder: Path, absolute_joints: list[str]) -> None:
+    """lerobot-train takes a dataset's statistics as they are, even for a policy whose actions are relative."""
+    dataset = LeRobotDataset(REPO_ID, root=folder)
+    recompute_stats(dataset, relative_action=True, relative_exclude_joints=absolute_joints, chunk_size=HORIZON)
 
 
 def main() -> None:
@@ -36,6 +43,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=50)
     arguments = parser.parse_args()
     record(arguments.folder, arguments.episodes)
+    make_statistics_relative(arguments.folder, absolute_joints=[])
 
 
 if __name__ == "__main__":
