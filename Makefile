@@ -74,7 +74,7 @@ test-lerobot: build
 	$(LEROBOT) -m pip install -q -r python/lerobot-plugin/test-requirements.txt ./python/lerobot-plugin
 	$(LEROBOT) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
 	$(if $(shell $(LOOPBACK_ONLY) echo works 2>/dev/null),$(LOOPBACK_ONLY)) \
-		tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py
+		tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py tests/cli/test_lerobot_train.py
 LEROBOT = build/venv-lerobot/bin/python
 
 # Runs a command in a network of its own. Where the system forbids that, the tests that use Zenoh are skipped.
