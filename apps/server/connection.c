@@ -14,6 +14,20 @@ bool socket_send(struct lws *socket, bytes head, bytes body, enum lws_write_prot
     return ok;
 }
 
+static void schedule_ping(const server *s, connection *c)
+{
+    lws_set_timer_usecs(c->socket, s->settings.keepalive * LWS_US_PER_SEC);
+}
+
+/* libwebsockets 4.1 can ping by itself, but that overwrites the pong that it owes a client who pinged at the same
+ * moment. openpi's client does so, as its period is the same, and then hangs up for want of the pong. */
+void connection_ping(server *s, connection *c)
+{
+    c->ping_due = true;
+    lws_callback_on_writable(c->socket);
+    schedule_ping(s, c);
+}
+
 bool connection_open(server *s, connection *c, struct lws *socket)
 {
     *c = (connection){.socket = socket, .client = turns_join(s->turns), .next = s->connections};
@@ -21,6 +35,7 @@ bool connection_open(server *s, connection *c, struct lws *socket)
         return false;
     s->connections = c;
     s->client_count++;
+    schedule_ping(s, c);
     lws_callback_on_writable(socket);
     return true;
 }
@@ -138,6 +153,10 @@ static bool write_next(server *s, connection *c)
     if (!c->greeted) {
         c->greeted = true;
         return socket_send(c->socket, (bytes){0}, buffer_bytes(&s->greeting), LWS_WRITE_BINARY);
+    }
+    if (c->ping_due) {
+        c->ping_due = false;
+        return socket_send(c->socket, (bytes){0}, (bytes){0}, LWS_WRITE_PING);
     }
     job *done = c->said_all ? NULL : turns_collect(s->turns, c->client);
     if (done)

@@ -14,7 +14,7 @@ typedef struct connection {
     turn_client *client;
     struct connection *next;
     buffer incoming;
-    bool greeted, receiving;
+    bool greeted, receiving, ping_due;
     bool pipelined; /* a reply was due at the first byte of `incoming`; on a slow link it may be out by the last */
     enum lws_close_status ending; /* once it is set, messages are discarded */
     buffer last_words;            /* an error that goes out after the replies that are due */
@@ -53,6 +53,9 @@ bool connection_open(server *s, connection *c, struct lws *socket);
 bool connection_receive(server *s, connection *c, bytes piece);
 bool connection_write(server *s, connection *c);
 void connection_close(server *s, connection *c);
+
+/* For the connection's timer: asks to write a ping, and sets the timer again. */
+void connection_ping(server *s, connection *c);
 
 /* Asks to write if something is due. */
 void connection_poll(server *s, connection *c);

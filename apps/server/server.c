@@ -110,6 +110,7 @@ static bool handle(server *s, struct lws *socket, enum lws_callback_reasons reas
     case LWS_CALLBACK_ESTABLISHED: forget_visitor(s, socket); return connection_open(s, c, socket);
     case LWS_CALLBACK_RECEIVE: return c->client && connection_receive(s, c, data);
     case LWS_CALLBACK_SERVER_WRITEABLE: return c->client && connection_write(s, c);
+    case LWS_CALLBACK_TIMER: connection_ping(s, c); return true;
     case LWS_CALLBACK_CLOSED:
         if (c)
             connection_close(s, c);
@@ -207,8 +208,9 @@ static bool open_context(server *s, arena *memory, pirun_error *err)
     unsigned sockets = (unsigned)s->settings.max_clients + MAX_VISITORS + SPARE_FILES;
     if (!keepalive || !reserve_descriptors(sockets, err))
         return false;
-    keepalive->secs_since_valid_ping = (uint16_t)s->settings.keepalive;
+    /* With both the same, libwebsockets only hangs up, and leaves the pings to connection.c. */
     keepalive->secs_since_valid_hangup = (uint16_t)(2 * s->settings.keepalive);
+    keepalive->secs_since_valid_ping = keepalive->secs_since_valid_hangup;
     struct lws_context_creation_info info = {
         .port = CONTEXT_PORT_NO_LISTEN_SERVER,
         .protocols = protocols,

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -218,6 +219,15 @@ def test_a_client_that_answers_no_ping_is_dropped(tmp_path):
             halfway.close()
             server.wait_for(clients=1)
             assert idle.infer(demo_message())["actions"].shape == (16, 2)
+
+
+def test_pings_that_cross_are_both_answered(tmp_path):
+    with Server(tmp_path, *QUICK, "--keepalive=2") as server, server.connect() as wire:
+        with server.frozen():
+            time.sleep(2.1)  # until the server's own ping is due
+            wire.socket.sendall(frame(b"mine", PING))
+        assert wire.expect(PONG) == b"mine"
+        assert wire.ask(demo_message())["actions"].shape == (16, 2)
 
 
 def test_the_network_answers_during_inference(tmp_path, slow):
