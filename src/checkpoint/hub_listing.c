@@ -105,14 +105,11 @@ static bool is_of_another_checkpoint(const listing *all, const char *file, const
     return false;
 }
 
-/* Statistics outside their usual places, for the readers to choose from. */
+/* Statistics outside their usual places. All are taken, so that the readers choose as they would in a whole copy. */
 static bool add_stray_statistics(const listing *all, const char *start, const char *folder, arena *memory,
                                  listing *needed, pirun_error *err)
 {
     enum { MAX_CANDIDATES = 200 };
-    for (int i = 0; i < needed->count; i++)
-        if (text_ends_with(needed->files[i], "norm_stats.json") || strstr(needed->files[i], "normalizer_processor"))
-            return true;
     for (int i = 0, candidates = 0; i < all->count && candidates < MAX_CANDIDATES; i++) {
         const char *file = all->files[i];
         if (!text_after(file, start) || !is_named_as_statistics(path_name(file)) || matches(file, folder, side_files))

@@ -48,7 +48,7 @@ static bool read_weights(reader *r, bool *adapter)
 
 /* ---- The config ---- */
 
-/* A run that names no mode and was trained with a prefix uses that, since that is what it was trained for. */
+/* A policy that was trained with a prefix uses that, unless it has an rtc_config, whose mode defaults to guided. */
 static bool read_chunking(reader *r)
 {
     static const char *const options[] = {
@@ -58,7 +58,7 @@ static bool read_chunking(reader *r)
     if (!json_get_int(r->config, "rtc_training_max_delay", 0, RECIPE_MAX_HORIZON, &s->max_delay, r->err))
         return false;
     const cJSON *rtc = json_field(r->config, "rtc_config");
-    int schedule = 0, mode = s->max_delay > 0;
+    int schedule = 0, mode = s->max_delay > 0 && !rtc;
     if (!reader_check_options(r, rtc, options) ||
         !json_get_choice(rtc, "prefix_attention_schedule", RTC_SCHEDULE_NAMES, &schedule, r->err) ||
         !json_get_double(rtc, "max_guidance_weight", &s->rtc_guidance, r->err) ||

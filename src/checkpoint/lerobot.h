@@ -7,6 +7,7 @@
 #define POSTPROCESSOR "policy_postprocessor.json"
 #define LEROBOT_STATE "observation.state"
 #define LEROBOT_ACTION "action"
+#define STATE_INDEX_MAP "state_action_index_map"
 
 typedef struct {
     scaling mode;
@@ -29,6 +30,7 @@ typedef struct {
     unsigned steps;       /* those that the files have */
     const cJSON *renames; /* the caller's keys to the model's; may be NULL */
     pipeline_scaling state, previous, actions;
+    statistics state_after;        /* the unnormaliser's copy of the state's, which only shows its origin */
     tensor_set all_statistics;     /* the normaliser's, which also tell the cameras of the training data */
     const cJSON *features, *modes; /* the normaliser's; may be NULL */
     bool pi05_prompt, omits_state, newline;

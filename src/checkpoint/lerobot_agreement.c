@@ -44,13 +44,15 @@ static bool check_modes_agree(reader *r, const pipeline *p)
 static bool check_statistics_agree(reader *r, const pipeline *p)
 {
     const statistics *in = &p->previous.values, *out = &p->actions.values;
-    if (!statistics_differ(in, out, p->actions.mode) || reader_recipe_gives_statistics(r))
+    bool of_actions = statistics_differ(in, out, p->actions.mode);
+    bool of_state = statistics_differ(&p->state.values, &p->state_after, p->state.mode);
+    if (!(of_actions || of_state) || reader_recipe_gives_statistics(r))
         return true;
     return fail(r->err, PIRUN_BAD_FILE,
-                "the normaliser's %s and the unnormaliser's %s have different statistics of the actions, so they come "
-                "from different runs and the actions' units would be wrong. Restore the one that was replaced, or name "
+                "the normaliser's %s and the unnormaliser's %s have different statistics of the %s, so they come "
+                "from different runs and the units would be wrong. Restore the one that was replaced, or name "
                 "the one that training used with --statistics FILE",
-                in->source, out->source);
+                in->source, out->source, of_actions ? "actions" : "state");
 }
 
 /* ---- The config against the steps. Training ran the saved steps, whatever the config said, so they decide. ---- */
@@ -83,6 +85,21 @@ static bool review_relative_actions(reader *r, const pipeline *p)
         return warn_of_config(r, "action_feature_names");
     if (relative && absolute && p->absolute_joints && !same_names(absolute, p->absolute_joints))
         return warn_of_config(r, "relative_exclude_joints");
+    const cJSON *map = json_field(r->config, STATE_INDEX_MAP);
+    if (relative && map && !cJSON_Compare(map, p->state_index_map, true))
+        return warn_of_config(r, STATE_INDEX_MAP);
+    return true;
+}
+
+/* Forks have these fields. */
+static bool review_state_in_prompt(reader *r, const pipeline *p)
+{
+    static const char *const fields[] = {"include_state_in_prompt", "discrete_state_input"};
+    for (int i = 0; p->pi05_prompt && i < COUNT_OF(fields); i++) {
+        const cJSON *stated = json_field(r->config, fields[i]);
+        if (cJSON_IsBool(stated) && cJSON_IsTrue(stated) == p->omits_state)
+            return warn_of_config(r, fields[i]);
+    }
     return true;
 }
 
@@ -139,5 +156,5 @@ bool lerobot_check_agreement(reader *r, const pipeline *p)
         !reader_assume(r, "There is no normalizer_processor step, so, as in LeRobot, the state and the actions are in "
                           "the network's own units."))
         return false;
-    return review_relative_actions(r, p) && review_modes(r, p) && review_cameras(r, p);
+    return review_relative_actions(r, p) && review_state_in_prompt(r, p) && review_modes(r, p) && review_cameras(r, p);
 }

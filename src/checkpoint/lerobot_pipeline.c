@@ -14,6 +14,8 @@ static bool read_steps(reader *r, const char *name, const cJSON *file, pipeline 
         return fail(r->err, PIRUN_NOT_FOUND, "%s is missing; copy it from where the other processor file came", path.s);
     if (!cJSON_IsArray(steps) || cJSON_GetArraySize(steps) > MAX_STEPS)
         return fail(r->err, PIRUN_BAD_FILE, "%s needs a list of at most %d steps", path.s, MAX_STEPS);
+    if (!reader_check_options(r, file, (const char *const[]){"name", "steps", NULL}))
+        return fail_in(r->err, "%s", path.s);
     cJSON_ArrayForEach (entry, steps) {
         if (!lerobot_read_step(r, name, entry, p))
             return fail_in(r->err, "%s", path.s);
@@ -39,6 +41,9 @@ static bool create_from_config(reader *r, pipeline *p)
     p->newline = !r->signs.pi05;
     static const char *const grippers[] = {"gripper", NULL};
     p->absolute_joints = grippers;
+    p->state_index_map = json_field(config, STATE_INDEX_MAP);
+    p->omits_state = cJSON_IsFalse(json_field(config, "include_state_in_prompt")) ||
+                     cJSON_IsFalse(json_field(config, "discrete_state_input"));
     bool ok = scaling_from_map(modes, "STATE", &p->state.mode, r->err) &&
               scaling_from_map(modes, "ACTION", &p->actions.mode, r->err) &&
               (r->settings->raw || scaling_refuse_images(modes, "normalization_mapping", r->err)) &&

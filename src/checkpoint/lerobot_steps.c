@@ -40,7 +40,7 @@ static bool read_device(reader *r, const saved_step *step, pipeline *p)
 
 static bool read_relative(reader *r, const saved_step *step, pipeline *p)
 {
-    p->state_index_map = json_field(step->config, "state_action_index_map");
+    p->state_index_map = json_field(step->config, STATE_INDEX_MAP);
     return json_get_bool(step->config, "enabled", &p->subtracts_state, r->err) &&
            json_get_strings(step->config, "action_names", r->memory, &p->action_names, r->err) &&
            json_get_strings(step->config, "exclude_joints", r->memory, &p->absolute_joints, r->err);
@@ -48,6 +48,10 @@ static bool read_relative(reader *r, const saved_step *step, pipeline *p)
 
 static bool read_absolute(reader *r, const saved_step *step, pipeline *p)
 {
+    const cJSON *map = json_field(step->config, STATE_INDEX_MAP);
+    if (map && !cJSON_Compare(map, p->state_index_map, true))
+        return fail(r->err, PIRUN_BAD_FILE,
+                    STATE_INDEX_MAP " is not that of " PREPROCESSOR "; take both files from one training run");
     return json_get_bool(step->config, "enabled", &p->adds_state, r->err);
 }
 
@@ -94,17 +98,19 @@ static bool read_scaling(reader *r, const saved_step *step, const tensor_set *se
     const char *type = is_state ? "STATE" : "ACTION";
     if (!reader_check_options(r, modes, NAMES("STATE", "ACTION", "VISUAL", "ENV", "REWARD", "LANGUAGE")))
         return fail_in(r->err, "norm_map");
+    const char *key = is_state ? LEROBOT_STATE : LEROBOT_ACTION;
+    const cJSON *feature = json_field(json_field(step->config, "features"), key);
+    if (!reader_check_options(r, feature, NAMES("type", "shape")))
+        return fail_in(r->err, "features.%s", key);
     /* An observation's mode goes by the type that the step gives it. */
-    const cJSON *state = json_field(json_field(step->config, "features"), LEROBOT_STATE);
-    if (is_state && !json_get_string(state, "type", &type, r->err))
+    if (is_state && !json_get_string(feature, "type", &type, r->err))
         return fail_in(r->err, "features." LEROBOT_STATE);
     if (!json_get_double(step->config, "eps", &out->epsilon, r->err) ||
         !scaling_from_map(modes, type, &out->mode, r->err))
         return false;
     if (is_state && text_equal(type, "ACTION"))
         out->mode = SCALING_IDENTITY;
-    return statistics_from_tensors(r, set, is_state ? LEROBOT_STATE : LEROBOT_ACTION, -1, &out->values) ||
-           fail_in(r->err, "%s", step->state_file);
+    return statistics_from_tensors(r, set, key, -1, &out->values) || fail_in(r->err, "%s", step->state_file);
 }
 
 static bool has_image_statistics(const reader *r, const tensor_set *set)
@@ -151,7 +157,8 @@ static bool read_unnormalizer(reader *r, const saved_step *step, pipeline *p)
 {
     tensor_set set = {0};
     return read_state_file(r, step, "_unnormalizer_processor.safetensors", &set) &&
-           read_scaling(r, step, &set, false, &p->actions);
+           read_scaling(r, step, &set, false, &p->actions) &&
+           statistics_from_tensors(r, &set, LEROBOT_STATE, -1, &p->state_after);
 }
 
 static bool read_state_prompt(reader *r, const saved_step *step, pipeline *p)
@@ -205,8 +212,7 @@ typedef struct {
     const char *const *options;
 } step_kind;
 
-static const char *const relative_options[] = {"enabled", "exclude_joints", "action_names", "state_action_index_map",
-                                               NULL};
+static const char *const relative_options[] = {"enabled", "exclude_joints", "action_names", STATE_INDEX_MAP, NULL};
 static const char *const scaling_options[] = {"eps",    "features", "norm_map", "normalize_observation_keys",
                                               "device", NULL};
 static const char *const prompt_options[] = {"max_state_dim", "task_key", "include_state_in_prompt", NULL};
@@ -227,7 +233,7 @@ static const step_kind kinds[] = {
     {"pi0_new_line_processor", PREPROCESSOR, STEP_PROMPT, STEP_TOKENIZE, read_newline, NULL},
     {"tokenizer_processor", PREPROCESSOR, STEP_TOKENIZE, 0, read_tokenizer, tokenizer_options},
     {"unnormalizer_processor", POSTPROCESSOR, STEP_UNNORMALIZE, 0, read_unnormalizer, scaling_options},
-    {"absolute_actions_processor", POSTPROCESSOR, STEP_ABSOLUTE, 0, read_absolute, NAMES("enabled")},
+    {"absolute_actions_processor", POSTPROCESSOR, STEP_ABSOLUTE, 0, read_absolute, NAMES("enabled", STATE_INDEX_MAP)},
 };
 
 static const step_kind *find_kind(const char *name, const char *file)

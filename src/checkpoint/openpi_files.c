@@ -151,13 +151,41 @@ static const char *pick_asset(const openpi_assets *assets, const char *wanted, b
     return count == 1 && !wanted ? assets->ids[0] : NULL;
 }
 
-/* RLinf, for one, puts the asset's folder directly in the checkpoint's. */
+/* RLinf, for one, puts the asset's folder directly in the checkpoint's. Empty if there is no such file. */
+static text beside_weights(const reader *r, const char *asset_id)
+{
+    bool is_there = asset_id && path_stays_inside(asset_id) && folder_has(reader_path(r, asset_id).s, STATISTICS_FILE);
+    return is_there ? path_join(reader_path(r, asset_id).s, STATISTICS_FILE) : (text){""};
+}
+
+static bool differ_in_any_mode(const statistics *a, const statistics *b)
+{
+    return statistics_differ(a, b, SCALING_MEAN_STD) || statistics_differ(a, b, SCALING_QUANTILES);
+}
+
+/* openpi would read the one in assets/, and such a fork the other. */
+static bool check_no_rival(reader *r, const char *asset_id, const robot_statistics *found)
+{
+    text path = beside_weights(r, asset_id);
+    robot_statistics rival;
+    if (r->settings->statistics || !path.s[0])
+        return true;
+    if (!statistics_read(r, path.s, &rival))
+        return false;
+    if (!differ_in_any_mode(&found->state, &rival.state) && !differ_in_any_mode(&found->actions, &rival.actions))
+        return true;
+    return fail(r->err, PIRUN_BAD_FILE,
+                "%s and %s have different statistics; name the one that training used with --statistics FILE",
+                found->source, rival.source);
+}
+
 static bool read_outside_assets(reader *r, const openpi_assets *assets, const char *asset_id, robot_statistics *out)
 {
     if (r->settings->statistics)
         return true;
-    if (asset_id && path_stays_inside(asset_id) && folder_has(reader_path(r, asset_id).s, STATISTICS_FILE))
-        return statistics_read(r, path_join(reader_path(r, asset_id).s, STATISTICS_FILE).s, out);
+    text beside = beside_weights(r, asset_id);
+    if (beside.s[0])
+        return statistics_read(r, beside.s, out);
     if (assets->ids)
         return true;
     if (folder_has(assets->root, STATISTICS_FILE))
@@ -178,7 +206,8 @@ static bool explain_lack(reader *r, const openpi_assets *assets, const char *ass
     r->lacks_statistics =
         arena_format(r->memory, r->err, "there is %s %s", asset_id ? "no" : "more than one", expected.s);
     r->statistics_cure =
-        arena_format(r->memory, r->err, "choose among %s with --statistics-set", text_join(assets->ids).s);
+        arena_format(r->memory, r->err, "choose among %s with --statistics-set, or give others with --statistics FILE",
+                     text_join(assets->ids).s);
     return r->lacks_statistics && r->statistics_cure;
 }
 
@@ -198,6 +227,7 @@ bool openpi_read_statistics(reader *r, const openpi_assets *assets, const char *
     if (!id && given && (!assets->ids || folder_has(given, STATISTICS_FILE)))
         return statistics_read(r, given, out);
     if (id)
-        return statistics_read(r, path_join(path_join(assets->root, id).s, STATISTICS_FILE).s, out);
+        return statistics_read(r, path_join(path_join(assets->root, id).s, STATISTICS_FILE).s, out) &&
+               check_no_rival(r, id, out);
     return read_outside_assets(r, assets, asset_id, out) && (out->source || explain_lack(r, assets, asset_id));
 }

@@ -83,9 +83,22 @@ static bool review_camera_order(reader *r, const recipe *read)
     return true;
 }
 
+/* A whole recipe repeats the checkpoint's settings, so only changed ones count as given. */
+static bool review_guidance(reader *r, const recipe_sampling *read)
+{
+    const recipe_sampling *changed = &r->recipe->sampling;
+    bool kept = changed->rtc_horizon == read->rtc_horizon && changed->rtc_schedule == read->rtc_schedule &&
+                changed->rtc_guidance == read->rtc_guidance;
+    bool names_mode = json_field(json_field(r->changes, "sampling"), "rtc_mode");
+    return kept || !names_mode || changed->rtc_mode == PIRUN_RTC_GUIDED ||
+           fail(r->err, PIRUN_BAD_FILE,
+                "sampling: the guidance settings have no effect while rtc_mode is trained; set it to guided, or "
+                "leave them out");
+}
+
 bool review_changes(reader *r, const recipe *read)
 {
-    return review_flags(r, read) && review_camera_order(r, read) &&
+    return review_flags(r, read) && review_guidance(r, &read->sampling) && review_camera_order(r, read) &&
            review_normalization(r, "state", &read->state.normalization, &r->recipe->state.normalization) &&
            review_normalization(r, "actions", &read->actions.normalization, &r->recipe->actions.normalization);
 }

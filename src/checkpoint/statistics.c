@@ -58,9 +58,18 @@ static bool add_tensor(reader *r, const tensor *t, int row, statistics *s, stati
     return !finite || add_list(r, s, which, values, count, key); /* infinity marks a buffer that was never filled */
 }
 
+/* Other unknown statistics only describe the data, but forks use this one to leave columns unnormalised. */
+static bool fail_masked(reader *r, const char *key)
+{
+    return fail(r->err, PIRUN_UNSUPPORTED,
+                "pirun lacks %s.mask, which could change the actions; if it is true for every column, remove it", key);
+}
+
 bool statistics_from_tensors(reader *r, const tensor_set *set, const char *key, int row, statistics *out)
 {
     *out = (statistics){.source = set->count > 0 && set->items[0].file ? set->items[0].file->path : NULL};
+    if (tensor_set_find(set, text_format("%s.mask", key).s))
+        return fail_masked(r, key);
     for (statistic which = 0; which < STAT_COUNT; which++) {
         const tensor *t = tensor_set_find(set, text_format("%s.%s", key, names[which]).s);
         if (t && !add_tensor(r, t, row, out, which, key))
@@ -83,6 +92,8 @@ static bool from_json(reader *r, const cJSON *all, const char *key, const char *
 {
     key = json_field(all, key) ? key : other_key;
     const cJSON *object = json_field(all, key);
+    if (json_field(object, "mask"))
+        return fail_masked(r, key);
     for (statistic which = 0; which < STAT_COUNT; which++) {
         const double *values = NULL;
         int count = 0;

@@ -19,16 +19,16 @@ static bool is_never_read(const char *name)
 }
 
 /* Critics, exploration noise and auxiliary losses read the network's features and feed nothing back. A module that
- * might (an encoder, a projection, an actor) must not match, whatever else it is called. */
+ * might (the policy's own encoder, a projection, an actor) must not match. */
 static bool is_training_head(const char *module)
 {
-    static const char *const modules[] = {"value_head",     "value_heads",   "value_net",   "value_function",
-                                          "v_head",         "q_head",        "q_heads",     "critic",
-                                          "critics",        "noise_head",    "reward_head", "aux_head",
+    static const char *const modules[] = {"value_head",     "value_heads",   "value_net",  "value_function", "v_head",
+                                          "vf_head",        "q_head",        "q_heads",    "q1_head",        "q2_head",
+                                          "critic",         "critics",       "noise_head", "reward_head",    "aux_head",
                                           "auxiliary_head", "progress_head", NULL};
     const char *online = text_after(module, "target_"); /* a slowly updated copy */
     module = online ? online : module;
-    return text_find(modules, module) >= 0 || text_after(module, "critic_");
+    return text_find(modules, module) >= 0 || text_after(module, "critic_") || text_ends_with(module, "_value_head");
 }
 
 /* The item of a comma-separated list at `at`, under its canonical name. Moves `at` to the next. */
@@ -59,8 +59,10 @@ static text head_of(const reader *r, const char *name)
         if (is_within(name, module.s))
             return module;
     }
-    const char *inner = text_after(name, BOTH_TOWERS);
-    inner = inner ? inner : name;
+    static const char *const parents[] = {PALIGEMMA "model.", PALIGEMMA, BOTH_TOWERS, ""};
+    const char *inner = NULL;
+    for (int i = 0; !inner; i++)
+        inner = text_after(name, parents[i]);
     size_t length = strcspn(inner, ".");
     if (!is_training_head(text_format("%.*s", (int)length, inner).s))
         return (text){""};

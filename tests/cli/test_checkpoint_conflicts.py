@@ -1,6 +1,7 @@
 """Files of one LeRobot checkpoint that contradict each other give the right actions, or name the conflict."""
 
 import json
+import shutil
 
 import pytest
 from harness import Checkpoint, find_case
@@ -91,6 +92,24 @@ def test_another_runs_unnormaliser_is_refused(pirun, copy, change):
     CASE.check(pirun, f"--statistics={copy / NORMALIZER}", model=copy)
 
 
+def test_a_normaliser_that_differs_only_in_the_state_is_refused(pirun, copy):
+    with copy.edit_tensors(NORMALIZER) as tensors:
+        tensors["observation.state.q99"] = tensors["observation.state.q99"] + 1
+    pirun.refuses("infer", copy, *CASE.flags(), saying=["statistics of the state", "--statistics"])
+    CASE.check(pirun, f"--statistics={copy / UNNORMALIZER}", model=copy)
+
+
+def test_an_openpi_asset_in_two_places_must_be_the_same(pirun, tmp_path):
+    case, asset = find_case("openpi-pi05-libero/native"), "physical-intelligence/libero"
+    copy = Checkpoint.copy(case.checkpoint, tmp_path / "copy")
+    shutil.copytree(copy / f"assets/{asset}", copy.path / asset)
+    case.check(pirun, model=copy)
+    with copy.edit_json(f"{asset}/norm_stats.json") as file:
+        file["norm_stats"]["actions"]["q99"][0] += 1
+    pirun.refuses("infer", copy, *case.flags(), saying=["different statistics", "--statistics"])
+    case.check(pirun, f"--statistics={copy / f'assets/{asset}/norm_stats.json'}", model=copy)
+
+
 def test_statistics_that_the_mode_does_not_use_may_differ(pirun, copy):
     with copy.edit_tensors(UNNORMALIZER) as tensors:
         tensors["action.mean"] = tensors["action.mean"] + 1
@@ -115,6 +134,8 @@ def test_one_of_the_two_steps_alone_is_refused(pirun, copy, file):
     [
         {"use_relative_actions": False},
         {"relative_exclude_joints": ["wrist"]},
+        {"state_action_index_map": [1, 0, 2, 3, 4, 5]},
+        {"discrete_state_input": False},
         {"action_feature_names": list("abcdef")},
         {"normalization_mapping": {"STATE": "MEAN_STD"}},
     ],

@@ -30,6 +30,7 @@ def with_tensors(case, folder, *names):
 @pytest.mark.parametrize("case", [LEROBOT, LIBERO, OPENTAU], ids=str)
 def test_heads_for_training_are_left_out(pirun, tmp_path, case):
     heads = ["value_head", "noise_head", "q_head", "critic_state_encoder", "paligemma_with_expert.reward_head"]
+    heads += ["q1_head", "action_value_head", "paligemma_with_expert.paligemma.model.value_head"]
     copy = with_tensors(case, tmp_path, *(f"{head}.mlp.0.weight" for head in heads))
     case.check(pirun, model=copy)
     listed = str(pirun.json("inspect", copy, *case.model_flags())["assumptions"])

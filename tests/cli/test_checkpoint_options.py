@@ -45,6 +45,7 @@ def test_an_unknown_option_is_refused_in_every_step(pirun, tmp_path, case, file,
         ("tokenizer_processor", {"task_key": "subtask"}, "task_key"),
         (PREPARE, {"task_key": "subtask"}, "task_key"),
         (PREPARE, {"max_state_dim": 16}, "max_state_dim"),
+        ("normalizer_processor", {"features": {"action": {"type": "ACTION", "clip": 1}}}, "clip"),
         ("normalizer_processor", {"stats": {"action": {"mean": [0]}}}, "stats"),
         ("normalizer_processor", {"norm_map": {"observation.state": "MEAN_STD"}}, "observation.state"),
         ("relative_actions_processor", {"state_action_index_map": [0, 1]}, "state_action_index_map"),
@@ -118,3 +119,43 @@ def test_an_unknown_option_in_openpis_training_record(pirun, tmp_path, group):
 def test_choices_of_statistics_that_cannot_apply(pirun):
     flags = ["--preset=pi05_libero", "--raw", "--statistics-set=0"]
     pirun.refuses("inspect", LIBERO.checkpoint, *flags, saying="no effect", status=2)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_an_unknown_option_of_a_whole_pipeline_is_refused(pirun, tmp_path, file):
+    copy = Checkpoint.copy(PI05.checkpoint, tmp_path / "copy")
+    with copy.edit_json(file) as pipeline:
+        pipeline["clip"] = 1
+    pirun.refuses("inspect", copy, saying=[file, "clip"])
+
+
+def test_a_mask_among_the_statistics_is_refused(pirun, tmp_path):
+    copy = Checkpoint.copy(PI05.checkpoint, tmp_path / "lerobot")
+    with copy.edit_tensors("*_unnormalizer_processor.safetensors") as tensors:
+        tensors["action.mask"] = np.zeros(6, np.float32)
+    pirun.refuses("inspect", copy, saying="action.mask")
+    copy = Checkpoint.copy(LIBERO.checkpoint, tmp_path / "openpi")
+    with copy.edit_json("assets/physical-intelligence/libero/norm_stats.json") as file:
+        file["norm_stats"]["actions"]["mask"] = [True] * 6 + [False]
+    pirun.refuses("inspect", copy, *LIBERO.model_flags(), saying="actions.mask")
+
+
+def test_both_steps_may_have_the_index_map_if_it_is_the_same(pirun, tmp_path):
+    copy = with_options(RELATIVE, tmp_path, "relative_actions_processor", state_action_index_map=list(range(6)))
+    with copy.edit_step("absolute_actions_processor") as step:
+        step["config"]["state_action_index_map"] = list(range(6))
+    RELATIVE.check(pirun, model=copy)
+    with copy.edit_step("absolute_actions_processor") as step:
+        step["config"]["state_action_index_map"].reverse()
+    pirun.refuses("inspect", copy, saying=["state_action_index_map", "one training run"])
+
+
+def test_guidance_settings_in_a_file_are_never_ignored(pirun, tmp_path):
+    copy = Checkpoint.copy(RELATIVE.checkpoint, tmp_path / "copy")
+    pirun.succeeds("inspect", copy, "--write-recipe=whole.json")
+    with Checkpoint(tmp_path).edit_json("whole.json") as recipe:
+        recipe["sampling"]["rtc_guidance"] = 3
+    pirun.refuses("inspect", copy, "--recipe=whole.json", saying=["no effect", "guided"])
+    with copy.edit_json("config.json") as config:
+        config["rtc_config"] = {"max_guidance_weight": 3.0}
+    assert pirun.json("inspect", copy)["recipe"]["sampling"]["rtc_mode"] == "guided"

@@ -39,6 +39,14 @@ def test_statistics_in_a_place_of_their_own_are_downloaded_too(pirun, hub, cache
     assert files_of(cached / "snapshots" / commit) == needed
 
 
+def test_other_statistics_do_not_hide_the_policys_own(pirun, hub):
+    (case,) = cases("openpi-pi05-libero/native")
+    own = files_of(case.checkpoint)
+    own["physical-intelligence/libero/norm_stats.json"] = own.pop("assets/physical-intelligence/libero/norm_stats.json")
+    hub.publish(NAME, own | {"norm_stats.json": b"{}", "assets/franka/norm_stats.json": b"{}"})
+    case.check(pirun, model=NAME)
+
+
 def test_huggingface_hub_reads_our_cache(pirun, hub, cached):
     CASE.check(pirun, model=NAME)
     found = python(
