@@ -264,6 +264,9 @@ static bool run_lerobot(const arguments *args, arena *memory, pirun_error *err)
     int rows = (int)number_at(description, "recipe.actions.horizon");
     if (!flag_int(args, "n-action-steps", 1, rows, &d.play_rows, err))
         return false;
+    if (!value_at(description, "tokenizer"))
+        log_warning(&console, "the tokenizer is not on this machine, so the server must download it; to avoid that, "
+                              "write the folder with --tokenizer PATH");
     if (!choose_rtc_mode(args, description, &d, err))
         return false;
     if (!robot_layout_resolve(args, description, memory, &d.robot, err))

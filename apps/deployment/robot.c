@@ -214,6 +214,14 @@ static bool names_at(const cJSON *description, const char *path, arena *memory, 
     return true;
 }
 
+/* Robots add ".pos" to a joint's name, and datasets may not. */
+static int position_of_joint(const name_list *trained, const char *name)
+{
+    int length = (int)(strlen(name) - (text_ends_with(name, ".pos") ? strlen(".pos") : 0));
+    int bare = position_of(trained, text_format("%.*s", length, name).s);
+    return bare >= 0 ? bare : position_of(trained, text_format("%.*s.pos", length, name).s);
+}
+
 /* Leaves `names` empty if the flag was not given. A robot may have other names than the checkpoint, but a known name
  * in another position would drive the wrong joint. */
 static bool names_from_flag(const arguments *args, const char *flag_name, const name_list *trained, arena *memory,
@@ -226,7 +234,7 @@ static bool names_from_flag(const arguments *args, const char *flag_name, const 
     if (!list)
         return false;
     for (char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
-        int trained_position = position_of(trained, name);
+        int trained_position = position_of_joint(trained, name);
         if (position_of(names, name) >= 0)
             return fail(err, PIRUN_BAD_ARGUMENT, "--%s has %s twice", flag_name, name);
         if (trained_position >= 0 && trained_position != names->count)

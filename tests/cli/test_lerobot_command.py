@@ -198,6 +198,7 @@ def test_an_export_offers_the_one_mode_that_it_has(pirun, exports, mode, other):
         (SO100, ["--without-camera=front", "--without-camera=wrist"], "no camera is left"),
         (SO100, ["--joints=a,b"], "2 names, but the policy's actions have 6"),
         (SO100, [f"--joints={','.join(reversed(JOINTS))}"], "gripper.pos in column 0"),
+        (SO100, ["--joints=gripper,b,c,d,e,f"], "gripper in column 0"),
         (SO100, [f"--state-names={','.join(reversed(JOINTS))}"], "gripper.pos in column 0"),
         (SO100, ["--state-names=a,b"], "2 names, but the policy's state has 6"),
         (SO100, ["--rtc-mode=trained"], "cannot do trained"),

@@ -140,6 +140,7 @@ TRAINED = ["--inference.type=rtc", "--inference.rtc.mode=trained"]
         (SO100, ["--use_torch_compile=true"], "use_torch_compile has no effect"),
         (SO100, ["--policy.n_action_steps=51"], "from 1 to the chunk's 50 rows"),
         (SO100, ["--policy.action_feature_names=[a, b]"], "has 2 names"),
+        (SO100, ["--policy.action_feature_names=[gripper, b, c, d, e, f]"], "gripper in column 0"),
         (SO100, ["--policy.action_feature_names=[gripper.pos, b, c, d, e, f]"], "gripper.pos in column 0"),
         (SO100, ["--policy.settings={option: fast}"], "NAME=VALUE"),
         (SO100, ["--inference.type=rtc", "--policy.n_action_steps=20"], "n_action_steps has no effect"),

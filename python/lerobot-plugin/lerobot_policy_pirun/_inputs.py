@@ -19,11 +19,13 @@ logger = logging.getLogger("pirun")
 
 def check_joint_order(given: Sequence[str], trained: Sequence[str], what: str) -> None:
     """A robot may have other names for its joints. A known name in another column would move the wrong joint."""
+    joints = [name.removesuffix(".pos") for name in trained]  # robots add that, and datasets may not
     for column, name in enumerate(given):
-        if name in trained and trained.index(name) != column:
+        joint = name.removesuffix(".pos")
+        if joint in joints and joints.index(joint) != column:
             raise ValueError(
                 f"{what} has {name} in column {column}, but the policy was trained with it in column "
-                f"{trained.index(name)}; use the order {', '.join(trained)}"
+                f"{joints.index(joint)}; use the order {', '.join(trained)}"
             )
 
 

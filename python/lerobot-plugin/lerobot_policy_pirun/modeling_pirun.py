@@ -61,7 +61,7 @@ class PirunPolicy(PreTrainedPolicy):
         self.chunking.check(self.rtc_settings)
         if self.config.n_action_steps is not None:
             raise ValueError(
-                "--policy.n_action_steps has no effect with real-time chunking; "
+                "--policy.n_action_steps has no effect with real-time chunking, here or in --policy.path's folder; "
                 "--inference.queue_threshold decides when the next chunk is asked for"
             )
 
