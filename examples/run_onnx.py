@@ -11,6 +11,7 @@ import argparse
 import base64
 import json
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,12 @@ def tokenize(text: str, file: bytes, rule: Recipe) -> list[int]:
     from sentencepiece import SentencePieceProcessor
 
     pieces = SentencePieceProcessor(model_proto=file)
+    special = [pieces.id_to_piece(i) for i in range(len(pieces)) if pieces.is_control(i) or pieces.is_unknown(i)]
+    any_special = "(" + "|".join(map(re.escape, special)) + ")"
     ids = [pieces.piece_to_id("<bos>")]
     for part in texts:
-        for n, run in enumerate(part.split("<eos>") if rule["special_tokens"] else [part]):
-            ids += [pieces.piece_to_id("<eos>")] * (n > 0) + pieces.encode(run)
+        for n, run in enumerate(re.split(any_special, part) if rule["special_tokens"] else [part]):
+            ids += [pieces.piece_to_id(run)] if n % 2 else pieces.encode(run)
     return ids
 
 

@@ -59,7 +59,7 @@ def test_it_names_a_layer_that_rounding_ruins(pirun, tmp_path, mode):
 
 
 def test_it_replays_a_recording(pirun):
-    (recording,) = FIXTURES.glob("**/*.pirec")
+    recording = FIXTURES / "recordings/version-1.pirec"
     result = pirun.json("verify", "demo", *INT8, f"--recording={recording}")
     assert result["recorded"]
     assert result["observations"] > 1
