@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/log_writer.h"
 #include "commands/commands.h"
 #include "demo/bundled.h"
 
@@ -85,11 +86,11 @@ int main(int argc, char **argv)
     pirun_error err = {0};
     bool ok = dispatch(argv + 1, &chosen, &err) && flush_results(&err);
     console_clear_progress();
-    if (ok)
-        return 0;
-    fprintf(stderr, "pirun: error: %s\n", err.message);
-    if (err.code != PIRUN_BAD_ARGUMENT)
-        return EXIT_FAILED;
-    fprintf(stderr, "See `pirun %s%s--help`.\n", chosen ? chosen->name : "", chosen ? " " : "");
-    return EXIT_USAGE;
+    bool is_usage = !ok && err.code == PIRUN_BAD_ARGUMENT;
+    if (!ok)
+        log_write(text_format("pirun: error: %s\n", err.message).s);
+    if (is_usage)
+        log_write(text_format("See `pirun %s%s--help`.\n", chosen ? chosen->name : "", chosen ? " " : "").s);
+    log_writer_flush();
+    return ok ? 0 : is_usage ? EXIT_USAGE : EXIT_FAILED;
 }

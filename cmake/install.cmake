@@ -4,7 +4,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/pirun)
 add_custom_target(products) # what `make build` builds and `cmake --install` installs
 add_dependencies(products pirun_shared pirun_static)
 if(TARGET pirun)
-    add_dependencies(products pirun)
+    add_dependencies(products pirun pirun_python)
     install(TARGETS pirun)
 endif()
 install(FILES include/pirun.h TYPE INCLUDE)
@@ -27,8 +27,6 @@ install(FILES ${PROJECT_BINARY_DIR}/pirun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 # What the Python package holds, laid out as a build folder is. `cmake --install` leaves it out unless it is named.
 if(TARGET pirun)
     set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
-    install(TARGETS pirun DESTINATION pirun/native ${in_wheel})
-    install(FILES $<TARGET_FILE:pirun_shared> DESTINATION pirun/native RENAME libpirun${CMAKE_SHARED_LIBRARY_SUFFIX}
-            ${in_wheel})
+    install(TARGETS pirun pirun_python DESTINATION pirun/native ${in_wheel})
     install(DIRECTORY demo/checkpoint/ DESTINATION pirun/native/share/pirun/demo ${in_wheel})
 endif()

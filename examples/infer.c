@@ -54,6 +54,10 @@ static pirun_status print_chunk(const pirun_policy *policy, pirun_context *conte
     pirun_status status = actions ? act(context, actions, count, error) : PIRUN_OUT_OF_MEMORY;
     for (size_t i = 0; status == PIRUN_OK && i < count; i++)
         printf("%10.4f%c", actions[i], (i + 1) % width ? ' ' : '\n');
+    size_t doubts;
+    const pirun_warning *warnings = pirun_context_warnings(context, &doubts);
+    for (size_t i = 0; i < doubts; i++) /* the logger has them too, but here a robot can act on them */
+        fprintf(stderr, "the guard says %s %s\n", warnings[i].code, warnings[i].subject);
     free(actions);
     return status;
 }

@@ -30,7 +30,7 @@ PIRUN_API const char *pirun_version(void);
 typedef enum {
     PIRUN_OK = 0,
     PIRUN_BAD_ARGUMENT = 1,  /* a wrong call, setting or option */
-    PIRUN_BAD_REQUEST = 2,   /* an observation that does not fit the policy; the context stays usable */
+    PIRUN_BAD_REQUEST = 2,   /* an observation that does not fit, or that the guard refuses; the context stays usable */
     PIRUN_BAD_FILE = 3,      /* a damaged or inconsistent file */
     PIRUN_NOT_FOUND = 4,     /* an absent file or device */
     PIRUN_UNSUPPORTED = 5,   /* a feature that pirun or the device lacks */
@@ -39,7 +39,8 @@ typedef enum {
     PIRUN_DEVICE_ERROR = 8, /* the device failed; open the policy again */
     PIRUN_NOT_FINITE = 9,   /* the network gave NaN or infinity, so no actions were returned */
     PIRUN_INTERNAL_ERROR = 10,
-    PIRUN_NO_ACTION = 11 /* an action queue is dry; hold the robot where it is */
+    PIRUN_NO_ACTION = 11,   /* an action queue is dry; hold the robot where it is */
+    PIRUN_SERVER_ERROR = 12 /* for a pirun_infer_fn whose server has refused, or is gone for good */
 } pirun_status;
 
 typedef struct {
@@ -77,7 +78,7 @@ PIRUN_API pirun_status pirun_options_set(pirun_options *options, const char *nam
 PIRUN_API pirun_status pirun_options_set_compile_option(pirun_options *options, const char *name, const char *value,
                                                         pirun_error *error);
 
-/* `user` must outlive the policies opened with these options. Without a logger, warnings go unseen. */
+/* `user` must outlive the policies opened with these options. Without a logger, warnings from loading go unseen. */
 PIRUN_API void pirun_options_set_logger(pirun_options *options, pirun_log_fn *log, void *user);
 PIRUN_API void pirun_options_set_progress(pirun_options *options, pirun_progress_fn *progress, void *user);
 PIRUN_API void pirun_options_set_fetcher(pirun_options *options, pirun_fetch_fn *fetch, void *user);
@@ -114,6 +115,27 @@ PIRUN_API pirun_status pirun_export(const char *model, const pirun_options *opti
 PIRUN_API pirun_status pirun_list_devices(char **json, pirun_error *error);
 
 PIRUN_API void pirun_free(void *memory);
+
+/* ---- The guard ----
+ *
+ * Every call passes it. It refuses what is surely wrong, unless the setting "allow" names that check, and warns of what
+ * may be. docs/guard.md lists the checks.
+ */
+
+typedef struct {
+    char code[32];     /* such as "frozen-camera"; codes do not change between releases */
+    char subject[128]; /* the joint, camera or key that it is about, or "" */
+    char message[512];
+} pirun_warning;
+
+/* The code of check `index`, or NULL past the last one. */
+PIRUN_API const char *pirun_warning_code(int index);
+
+/* What the guard remembers of one robot, to notice a frozen camera and to repeat a warning in the log only every ten
+ * seconds. Zero it to start. It holds no pointers, so it may be copied. Only one call may use it at a time. */
+typedef struct {
+    uint64_t opaque[192];
+} pirun_history;
 
 /* ---- Requests ----
  *
@@ -178,6 +200,18 @@ typedef struct {
     pirun_rtc_schedule rtc_schedule;
     double rtc_guidance;
     pirun_rtc_mode rtc_mode;
+
+    /* No robot will play the result, as when warming up. Nothing is refused by the guard, clamped or logged. */
+    bool dry_run;
+
+    /* For servers, whose contexts serve many robots. */
+    pirun_history *history;      /* this robot's; NULL for the context's own */
+    const char *client;          /* its name in the log */
+    const char *ignored_rtc_key; /* a key of its message that is another server's, for the guard to warn of */
+
+    /* Bytes that a queue copies with the observation, for a pirun_infer_fn. */
+    const void *attachment;
+    size_t attachment_size;
 } pirun_request;
 
 /* ---- Inference ---- */
@@ -202,6 +236,10 @@ PIRUN_API pirun_status pirun_context_open_watched(const pirun_policy *policy, pi
 PIRUN_API pirun_status pirun_infer(pirun_context *context, const pirun_request *request, float *actions,
                                    size_t capacity, pirun_error *error);
 
+/* The last call's warnings, and the code of the check that refused it, or NULL. They hold until the next call. */
+PIRUN_API const pirun_warning *pirun_context_warnings(const pirun_context *context, size_t *count);
+PIRUN_API const char *pirun_context_refusal(const pirun_context *context);
+
 /* What the last successful call did. Results belong to the context and hold until its next call. */
 
 /* The token ids that the network saw. */
@@ -216,8 +254,7 @@ PIRUN_API const char *pirun_context_stage(const pirun_context *context, int inde
 
 /* ---- The action queue ----
  *
- * Infers on a thread of its own, where the policy's logger is then called too, and hands out one action for each
- * control tick. Any thread may use a queue, but only one at a time.
+ * Infers on a thread of its own, and hands out one action for each control tick. Any thread may use a queue, but only one at a time; only the functions that wait may run beside others.
  */
 
 typedef struct pirun_queue pirun_queue;
@@ -228,6 +265,10 @@ typedef struct {
     int interval;     /* how far into a chunk the next is asked for; by default the recipe's play_rows, at most half */
     int min_delay;    /* the ticks that an inference is expected to take at least, whatever has been measured */
     bool without_rtc; /* new chunks are not steered to continue the one that is playing */
+
+    /* The seconds between two ticks after which the rows in hand are dropped. By default it is ten usual periods, and at
+     * least 0.5. INFINITY is for a simulator, whose clock can stop. */
+    double max_gap;
 } pirun_queue_options;
 
 /* Set `size` to its sizeof. The counts run from when the queue was opened. */
@@ -247,18 +288,42 @@ typedef struct {
 PIRUN_API pirun_status pirun_queue_open(const pirun_policy *policy, const pirun_queue_options *options,
                                         pirun_queue **queue, pirun_error *error);
 
+/* Where a pirun_infer_fn puts its result. It sets only the buffers' contents and `warning_count`. */
+typedef struct {
+    float *actions;
+    size_t capacity; /* exactly one chunk */
+    pirun_warning *warnings;
+    size_t warning_capacity, warning_count;
+} pirun_answer;
+
+/* Infers elsewhere, as on a server. It runs on the queue's thread. With PIRUN_NO_ACTION it says that there is no answer
+ * for now, and the queue asks again with a newer observation. Any other failure stops the queue. */
+typedef pirun_status pirun_infer_fn(void *user, const pirun_request *request, pirun_answer *answer, pirun_error *error);
+
+/* A queue for a policy that runs elsewhere. `description` is its pirun_policy_describe, or a server's /describe. `log`
+ * may be NULL. Both callbacks get `user`. */
+PIRUN_API pirun_status pirun_queue_open_remote(const char *description, pirun_infer_fn *infer, pirun_log_fn *log,
+                                               void *user, const pirun_queue_options *options, pirun_queue **queue,
+                                               pirun_error *error);
+
 /* Waits for an inference that is under way. */
 PIRUN_API void pirun_queue_close(pirun_queue *queue);
 
 /* Call it once in every control period; it never waits for the network. It writes this instant's `action_width` values
  * to `action`, or returns PIRUN_NO_ACTION and leaves them alone. `observation` is this instant's too, without
  * `previous` and `delay`. It is copied if an inference starts from it, and with NULL none starts.
- * Once an inference has failed, every tick returns that error until the queue is reset. */
+ * Once an inference has failed or a state has been refused, every tick returns that error until the queue is reset. */
 PIRUN_API pirun_status pirun_queue_tick(pirun_queue *queue, const pirun_request *observation, float *action,
                                         size_t capacity, pirun_error *error);
 
-/* Returns when no inference is under way. For a simulator, whose clock can stop. */
+/* The last tick's warnings, with those of the chunk that is playing. They hold until the next tick. */
+PIRUN_API const pirun_warning *pirun_queue_warnings(const pirun_queue *queue, size_t *count);
+
+/* Returns when no inference is under way. On the thread that ticks, the wait does not count as a gap. */
 PIRUN_API void pirun_queue_wait(pirun_queue *queue);
+
+/* The same, but it gives up after `seconds`, and then returns false. */
+PIRUN_API bool pirun_queue_wait_for(pirun_queue *queue, double seconds);
 
 /* Starts an episode: forgets the actions in hand or on their way, and any error. It does not wait. */
 PIRUN_API void pirun_queue_reset(pirun_queue *queue);

@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 #include "base/utf8.h"
+#include "cli/log_writer.h"
 #include "formats/json.h"
 
 #include <stdarg.h>
@@ -65,7 +66,7 @@ static void show_message(void *user, pirun_log_level level, const char *message)
     (void)user;
     flockfile(stderr);
     console_clear_progress();
-    fprintf(stderr, "pirun: %s%s\n", level == PIRUN_LOG_WARNING ? "warning: " : "", message);
+    log_write(text_format("pirun: %s%s\n", level == PIRUN_LOG_WARNING ? "warning: " : "", message).s);
     funlockfile(stderr);
 }
 

@@ -1,6 +1,5 @@
 #include "cli/description.h"
 
-#include "cli/console.h"
 #include "formats/json.h"
 
 const cJSON *value_at(const cJSON *root, const char *path)
@@ -63,24 +62,4 @@ bool column_range(const cJSON *description, const char *part, int index, double 
         *high = number_at(mean, "") + spread;
     }
     return lowest || mean;
-}
-
-static void print_ports(const char *title, const cJSON *ports)
-{
-    say("\n%s\n", title);
-    const cJSON *port, *size;
-    cJSON_ArrayForEach (port, ports) {
-        text sizes = {""};
-        const cJSON *shape = value_at(port, "shape");
-        cJSON_ArrayForEach (size, shape)
-            text_list(&sizes, text_format("%.0f", number_at(size, "")).s);
-        say("  %-20s %-8s [%s]%s\n", string_at(port, "name"), string_at(port, "type"), sizes.s,
-            is_true_at(port, "optional") ? ", optional" : "");
-    }
-}
-
-void print_onnx_ports(const cJSON *onnx)
-{
-    print_ports("ONNX inputs", value_at(onnx, "inputs"));
-    print_ports("ONNX outputs", value_at(onnx, "outputs"));
 }

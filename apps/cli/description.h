@@ -19,6 +19,3 @@ text column_name(const cJSON *description, const char *part, int index);
 
 /* The span that most of the column's training data lay in, if the recipe has statistics for it. */
 bool column_range(const cJSON *description, const char *part, int index, double *low, double *high);
-
-/* Lists the "inputs" and "outputs" of an ONNX model. */
-void print_onnx_ports(const cJSON *onnx);

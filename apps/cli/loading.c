@@ -21,6 +21,7 @@ const flag_group loading_flags = {
         {"padding-bin", "N", "the bin that pads the state in an OpenTau prompt"},
         {"ignore-tensors", "MODULE,...", "leave out these modules of the weights, which only training used"},
         {"default-prompt", "TEXT", "the task of a request that has none"},
+        {"allow", "CHECK,...", "only warn of these, which the guard would refuse; or all. A refusal names its check"},
         {0},
     },
 };

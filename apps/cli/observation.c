@@ -53,6 +53,7 @@ static char *unwrap(char *list)
 
 static bool read_numbers(const char *at, double *values, size_t *count, pirun_error *err)
 {
+    bool has_commas = false, has_spaces = false;
     for (*count = 0; *at; ++*count) {
         int length = (int)strcspn(at, "," SPACES);
         if (length == 0)
@@ -62,9 +63,15 @@ static bool read_numbers(const char *at, double *values, size_t *count, pirun_er
         if (end != at + length)
             return fail(err, PIRUN_BAD_ARGUMENT, "--state: value %zu, '%.*s', is not a number", *count + 1, length, at);
         at = end + strspn(end, SPACES);
+        has_commas = has_commas || *at == ',';
+        has_spaces = has_spaces || (*at && *at != ',');
         if (*at == ',')
             at += 1 + strspn(at + 1, SPACES);
     }
+    if (has_commas && has_spaces)
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "--state has commas between some values and only spaces between others, so the commas may be "
+                    "decimal ones; write it as --state 15.5,-20.5");
     return *count > 0 || fail(err, PIRUN_BAD_ARGUMENT, "--state has no values; write it as --state 0.1,-2,3");
 }
 

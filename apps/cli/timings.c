@@ -6,12 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static int compare_doubles(const void *a, const void *b)
-{
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 double sort_for_median(double *values, int count)
 {
     qsort(values, (size_t)count, sizeof *values, compare_doubles);

@@ -2,6 +2,7 @@
 #include "cli/console.h"
 #include "cli/description.h"
 #include "cli/loading.h"
+#include "cli/onnx_ports.h"
 #include "commands/commands.h"
 
 /* Each is the setting of its name, after "export-". */

@@ -4,6 +4,7 @@
 #include "cli/description.h"
 #include "cli/observation.h"
 #include "commands/commands.h"
+#include "formats/json.h"
 #include "formats/npy.h"
 
 #include <math.h>
@@ -64,12 +65,26 @@ static cJSON *actions_as_json(const loaded_policy *loaded)
     return rows;
 }
 
+static void add_warnings(const pirun_context *context, cJSON *list)
+{
+    size_t count;
+    const pirun_warning *warnings = pirun_context_warnings(context, &count);
+    for (size_t i = 0; i < count; i++) {
+        cJSON *item = json_add_object_to_array(list);
+        cJSON_AddStringToObject(item, "code", warnings[i].code);
+        cJSON_AddStringToObject(item, "subject", warnings[i].subject);
+        cJSON_AddStringToObject(item, "message", warnings[i].message);
+    }
+}
+
 static cJSON *result_as_json(const loaded_policy *loaded)
 {
     cJSON *result = cJSON_CreateObject();
     cJSON_AddItemToObject(result, "actions", actions_as_json(loaded));
     const cJSON *names = value_at(loaded->description, "recipe.actions.names");
     cJSON_AddItemToObject(result, "action_names", names ? cJSON_Duplicate(names, true) : cJSON_CreateArray());
+
+    add_warnings(loaded->context, cJSON_AddArrayToObject(result, "warnings"));
 
     size_t count = 0;
     const int32_t *ids = pirun_context_tokens(loaded->context, &count);

@@ -1,6 +1,7 @@
 #include "cli/console.h"
 #include "cli/description.h"
 #include "cli/loading.h"
+#include "cli/onnx_ports.h"
 #include "commands/commands.h"
 #include "formats/json.h"
 

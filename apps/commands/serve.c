@@ -1,12 +1,15 @@
 #include "base/numbers.h"
 #include "cli/console.h"
+#include "cli/log_writer.h"
 #include "commands/commands.h"
 #include "server/server.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 
 #define KEY_VARIABLE "PIRUN_API_KEY"
+#define LARGEST_KEY_FILE (64 * KIB)
 #define OPENPI_SUBCOMMAND "policy:checkpoint"
 
 static const flag_group serving_flags = {
@@ -53,12 +56,28 @@ static bool take_key(bytes given, const char *source, arena *memory, const char 
     return *key;
 }
 
+/* Windows' editors write a byte-order mark, and PowerShell writes UTF-16, where ASCII has a zero beside each byte. */
+static bytes without_encoding(bytes file, char *into)
+{
+    const char *after_mark = text_after(file.data, "\xEF\xBB\xBF");
+    if (after_mark)
+        return (bytes){after_mark, file.size - (size_t)(after_mark - file.data)};
+    if (!text_after(file.data, "\xFF\xFE") && !text_after(file.data, "\xFE\xFF"))
+        return file;
+    size_t size = 0;
+    for (size_t at = 2; at + 1 < file.size; at += 2)
+        into[size++] = file.data[at] && file.data[at + 1] ? '\0' : (char)(file.data[at] | file.data[at + 1]);
+    return (bytes){into, size};
+}
+
 static bool read_key(const arguments *args, arena *memory, const char **key, pirun_error *err)
 {
     const char *path = flag_text(args, "api-key-file"), *variable = getenv(KEY_VARIABLE);
     bytes content;
+    char narrowed[LARGEST_KEY_FILE / 2];
     if (path)
-        return file_read(path, 64 * KIB, memory, &content, err) && take_key(content, path, memory, key, err);
+        return file_read(path, LARGEST_KEY_FILE, memory, &content, err) &&
+               take_key(without_encoding(content, narrowed), path, memory, key, err);
     return !variable || take_key((bytes){variable, strlen(variable)}, "$" KEY_VARIABLE, memory, key, err);
 }
 
@@ -108,6 +127,16 @@ static const char *record_folder(const arguments *args)
     return folder ? folder : flag_is_on(args, "record") ? "policy_records" : NULL;
 }
 
+/* A recording that cannot start is a mistake in the command, unless the disk is full: robots must not wait for that. */
+static bool go_on_if_disk_is_full(const char **folder, const pirun_error *err)
+{
+    if (errno != ENOSPC && errno != EDQUOT && errno != EFBIG)
+        return false;
+    log_warning(&console, "%s; serving goes on without a recording", err->message);
+    *folder = NULL;
+    return true;
+}
+
 static bool announce(const listener *address, const server_settings *settings, bool json, pirun_error *err)
 {
     const char *recording_path = settings->recorder ? recorder_path(settings->recorder) : NULL;
@@ -144,10 +173,14 @@ static bool run_serve(const arguments *args, arena *memory, pirun_error *err)
         return false;
     listener *address = listener_bind(host ? host : "127.0.0.1", port, memory, err);
     loaded_policy loaded;
-    if (!address || (folder && !folder_create(folder, err)) || !policy_load(model, options, memory, &loaded, err))
+    if (!address || !log_writer_start(err))
+        return false;
+    if (folder && !folder_create(folder, err) && !go_on_if_disk_is_full(&folder, err))
+        return false;
+    if (!policy_load(model, options, memory, &loaded, err))
         return false;
     settings.recorder = folder ? recorder_open(folder, pirun_policy_describe(loaded.policy), memory, err) : NULL;
-    if (folder && !settings.recorder)
+    if (folder && !settings.recorder && !go_on_if_disk_is_full(&folder, err))
         return false;
     log_info(&console, "loaded in %.1f s; warming up", loaded.load_ms / 1e3);
     server *s = server_open(&settings, &loaded, address, memory, err);

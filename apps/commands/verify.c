@@ -7,15 +7,17 @@
 #include "formats/json.h"
 #include "server/recording.h"
 #include "verify/layers.h"
+#include "verify/sides.h"
 
 #include <stdlib.h>
 
-enum { MAX_OBSERVATIONS = 10000, NAMED_LAYERS = 5 };
+enum { MAX_OBSERVATIONS = 10000, NAMED_LAYERS = 5, RESEEDED_OBSERVATIONS = 3 };
 static const double MERE_ROUNDING = 2e-5; /* of float32, for which no layer is to blame */
 
 static const flag_group verify_flags = {
     "Verifying",
     (const flag[]){
+        {"against", "CHECKPOINT", "for an ONNX export: the checkpoint that it was made from"},
         {"recording", "PATH", "observations from `serve --record`: a file or a folder (default: made-up ones)"},
         {"observations", "N", "how many to run (default: 3 made-up ones, or a recording's first 100)"},
         {"tolerance", "SHARE", "the largest error allowed, as a share of a joint's range: 0.02 (the default) or 2%"},
@@ -28,6 +30,7 @@ static const flag_group verify_flags = {
 typedef struct {
     cJSON *description;
     float **chunks;
+    float *reseeded[RESEEDED_OBSERVATIONS]; /* the reference's first chunks again, from other noise */
     int count, horizon, width;
 } answers;
 
@@ -37,6 +40,7 @@ typedef struct {
     const char *recording;
     int limit;
     double tolerance;
+    sides sides;
     layer_drift drift;
 } verification;
 
@@ -57,13 +61,56 @@ static bool next_request(observations *source, const pirun_request **request, pi
     return true;
 }
 
+static float *copy_chunk(const verification *v, const loaded_policy *loaded, pirun_error *err)
+{
+    size_t count = (size_t)loaded->horizon * (size_t)loaded->action_width;
+    return arena_copy(v->memory, loaded->actions, count, sizeof(float), err);
+}
+
 static bool keep_chunk(verification *v, const loaded_policy *loaded, answers *a, pirun_error *err)
 {
     a->chunks = arena_grow(v->memory, a->chunks, (size_t)a->count, sizeof *a->chunks, err);
     if (a->chunks)
-        a->chunks[a->count] =
-            arena_copy(v->memory, loaded->actions, (size_t)a->horizon * (size_t)a->width, sizeof(float), err);
+        a->chunks[a->count] = copy_chunk(v, loaded, err);
     return a->chunks && a->chunks[a->count++];
+}
+
+/* How far other noise moves the actions shows whether an error is large. */
+static bool keep_reseeded(verification *v, const loaded_policy *loaded, pirun_request request, answers *a,
+                          pirun_error *err)
+{
+    request.noise = NULL;
+    request.noise_count = 0;
+    request.use_seed = true;
+    request.seed = ~request.seed;
+    if (policy_run(loaded, &request, err))
+        a->reseeded[a->count - 1] = copy_chunk(v, loaded, err);
+    return a->reseeded[a->count - 1] != NULL;
+}
+
+static bool has_camera(const cJSON *description, const char *name)
+{
+    const cJSON *cameras = value_at(description, "recipe.cameras"), *camera;
+    cJSON_ArrayForEach (camera, cameras)
+        if (text_equal(string_at(camera, "name"), name))
+            return true;
+    return false;
+}
+
+/* An export that left a camera out runs without it, and the comparison shows what that costs. */
+static bool drop_cameras_left_out(const verification *v, const loaded_policy *loaded, pirun_request *request,
+                                  pirun_error *err)
+{
+    pirun_image *images = arena_alloc(v->memory, request->image_count, sizeof *images, err);
+    size_t kept = 0;
+    for (size_t i = 0; images && i < request->image_count; i++) {
+        const char *name = request->images[i].key;
+        if (has_camera(loaded->description, name) || !has_camera(v->sides.description, name))
+            images[kept++] = request->images[i];
+    }
+    request->images = images;
+    request->image_count = kept;
+    return images != NULL;
 }
 
 /* In a call of its own, since watching makes a GPU run otherwise than it will for the robot. */
@@ -77,6 +124,21 @@ static bool watch_layers(verification *v, const loaded_policy *loaded, const pir
     return ok;
 }
 
+static bool answer_one(verification *v, const loaded_policy *loaded, pirun_request request, answers *a, pirun_error *err)
+{
+    bool is_reference = v->drift.comparing;
+    request.dry_run = true;
+    if (!drop_cameras_left_out(v, loaded, &request, err))
+        return false;
+    if (!policy_run(loaded, &request, err))
+        return fail_in(err, "observation %d", a->count + 1);
+    if (!keep_chunk(v, loaded, a, err))
+        return false;
+    if (is_reference && a->count <= RESEEDED_OBSERVATIONS && !keep_reseeded(v, loaded, request, a, err))
+        return false;
+    return a->count > 1 || v->sides.is_export || watch_layers(v, loaded, &request, err);
+}
+
 static bool answer_all(verification *v, const loaded_policy *loaded, observations *source, const char *task, answers *a,
                        pirun_error *err)
 {
@@ -86,9 +148,7 @@ static bool answer_all(verification *v, const loaded_policy *loaded, observation
         if (!request)
             break;
         log_progress(&console, task, (double)a->count / v->limit);
-        if (!policy_run(loaded, request, err))
-            return fail_in(err, "observation %d", a->count + 1);
-        if (!keep_chunk(v, loaded, a, err) || (a->count == 1 && !watch_layers(v, loaded, request, err)))
+        if (!answer_one(v, loaded, *request, a, err))
             return false;
     }
     console_clear_progress();
@@ -109,10 +169,12 @@ static bool load_and_answer(verification *v, const arguments *args, bool referen
     if (!options || !made_up_from_flags(v->args, &source.made_up, err) ||
         (v->recording && !(source.recording = recording_open(v->recording, memory, err))))
         return false;
-    if (reference) /* it would only repeat the other's warnings */
+    if (reference && !v->sides.is_export) /* it would only repeat the other's warnings */
         pirun_options_set_logger(options, NULL, NULL);
     if (!policy_load(args->model, options, memory, &loaded, err) ||
-        (!v->recording && !made_up_fit(&source.made_up, loaded.description, memory, err)))
+        (!v->recording && !made_up_fit(&source.made_up, v->sides.description, memory, err)))
+        return false;
+    if (!reference && !sides_check_different(&v->sides, loaded.description, err))
         return false;
     *a = (answers){cJSON_Duplicate(loaded.description, true), .horizon = loaded.horizon, .width = loaded.action_width};
     v->drift.comparing = reference;
@@ -128,30 +190,13 @@ static bool collect(verification *v, const arguments *args, bool reference, answ
     return ok;
 }
 
-static const flag *running_flag(const char *name)
+static double noise_spread(const answers *reference, int column)
 {
-    const flag *f = running_flags.flags;
-    while (!text_equal(f->name, name))
-        f++;
-    return f;
-}
-
-/* The same policy in float32 on the CPU, without the passes: the user's flags without those that choose how it runs. */
-static bool reference_arguments(const verification *v, const answers *tested, arguments *args, pirun_error *err)
-{
-    static const char *const dropped[] = {"device", "compile-mode", "option",          "precision",
-                                          "strict", "provider",     "provider-option", NULL};
-    *args = (arguments){v->args->model, arena_alloc(v->memory, (size_t)v->args->count + 2, sizeof(argument), err)};
-    for (int i = 0; args->items && i < v->args->count; i++)
-        if (text_find(dropped, v->args->items[i].flag->name) < 0)
-            args->items[args->count++] = v->args->items[i];
-    if (args->items && value_at(tested->description, "compile_mode")) {
-        args->items[args->count++] = (argument){running_flag("device"), "cpu"};
-        args->items[args->count++] = (argument){running_flag("compile-mode"), "none"};
-    } else if (args->items) {
-        args->items[args->count++] = (argument){running_flag("provider"), "cpu"};
-    }
-    return args->items != NULL;
+    double spread = 0;
+    for (int i = 0; i < MIN(reference->count, RESEEDED_OBSERVATIONS); i++)
+        for (int at = column; at < reference->horizon * reference->width; at += reference->width)
+            spread = fmax(spread, fabsf(reference->reseeded[i][at] - reference->chunks[i][at]));
+    return spread;
 }
 
 /* Returns the joint's worst error as a share of its range. */
@@ -173,6 +218,7 @@ static double add_joint(cJSON *list, const answers *tested, const answers *refer
     cJSON *joint = json_add_object_to_array(list);
     cJSON_AddStringToObject(joint, "name", column_name(reference->description, "recipe.actions", column).s);
     cJSON_AddNumberToObject(joint, "error", worst);
+    cJSON_AddNumberToObject(joint, "seed_spread", noise_spread(reference, column));
     cJSON_AddNumberToObject(joint, "range", range);
     cJSON_AddNumberToObject(joint, "share", share);
     return share;
@@ -182,6 +228,8 @@ static cJSON *summarize(const verification *v, const answers *tested, const answ
 {
     cJSON *result = cJSON_CreateObject();
     add_conditions(result, tested->description);
+    cJSON_AddNumberToObject(result, "steps", number_at(tested->description, "recipe.sampling.steps"));
+    cJSON_AddNumberToObject(result, "reference_steps", number_at(reference->description, "recipe.sampling.steps"));
     cJSON_AddNumberToObject(result, "observations", tested->count);
     cJSON_AddBoolToObject(result, "recorded", v->recording != NULL);
     cJSON *joints = cJSON_AddArrayToObject(result, "joints");
@@ -198,11 +246,12 @@ static cJSON *summarize(const verification *v, const answers *tested, const answ
 static void print_summary(const cJSON *r)
 {
     const cJSON *joints = value_at(r, "joints"), *layers = value_at(r, "layers"), *item;
-    say("Device        %s\nAgainst       float32 on the CPU\n", conditions_text(r).s);
+    say("Device        %s\n", conditions_text(r).s);
+    say("Against       the checkpoint in float32 on the CPU, with its own %.0f steps\n", number_at(r, "reference_steps"));
     say("Observations  %.0f, %s\n\n", number_at(r, "observations"), is_true_at(r, "recorded") ? "recorded" : "made up");
-    say("%-24s %12s %12s %10s\n", "Joint", "worst error", "range", "share");
+    say("%-24s %12s %12s %12s %10s\n", "Joint", "worst error", "seed spread", "range", "share");
     cJSON_ArrayForEach (item, joints)
-        say("%-24s %12.3g %12.4g %8.3f %%\n", string_at(item, "name"), number_at(item, "error"),
+        say("%-24s %12.3g %12.3g %12.4g %8.3f %%\n", string_at(item, "name"), number_at(item, "error"), number_at(item, "seed_spread"),
             number_at(item, "range"), 100 * number_at(item, "share"));
     if (cJSON_GetArraySize(layers) > 0)
         say("\nThe error grows most in\n");
@@ -226,10 +275,15 @@ static bool read_tolerance(const char *typed, double *share, pirun_error *err)
                 "--tolerance takes a share below 1 or a percentage, such as 0.02 or 2%%; not '%s'", typed);
 }
 
-static const char *advice(const cJSON *result)
+static const char *advice(const verification *v, const cJSON *result)
 {
+    if (number_at(result, "steps") != number_at(result, "reference_steps"))
+        return "use the checkpoint's own number of steps";
+    if (v->sides.is_export)
+        return "check that it is this checkpoint's export and that the loading flags are those given to `pirun "
+               "export`; if so, do not drive a robot with this file or provider";
     if (text_equal(string_at(result, "precision"), "f32"))
-        return "float32 should agree closely, so do not drive a robot with this device or provider";
+        return "float32 should agree closely, so do not drive a robot with this device";
     return "give the tower named first a wider precision, as in --precision int8,expert=int16";
 }
 
@@ -237,16 +291,16 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
 {
     verification v = {args, memory, flag_text(args, "recording"), .tolerance = 0.02, .drift.memory = memory};
     answers tested, reference;
-    arguments plain;
     v.limit = v.recording ? 100 : 3;
     if (!flag_int(args, "observations", 1, MAX_OBSERVATIONS, &v.limit, err) ||
-        !read_tolerance(flag_text(args, "tolerance"), &v.tolerance, err) || !collect(&v, args, false, &tested, err))
+        !read_tolerance(flag_text(args, "tolerance"), &v.tolerance, err) ||
+        !sides_choose(args, memory, &v.sides, err) || !collect(&v, &v.sides.tested, false, &tested, err))
         return false;
     v.limit = tested.count; /* a server may still be adding to the recording */
-    if (!reference_arguments(&v, &tested, &plain, err) || !collect(&v, &plain, true, &reference, err))
+    if (!collect(&v, &v.sides.reference, true, &reference, err))
         return false;
     if (reference.count != tested.count || reference.horizon != tested.horizon || reference.width != tested.width)
-        return fail(err, PIRUN_BAD_FILE, "the model or the recording changed between the two runs; try again");
+        return fail(err, PIRUN_BAD_FILE, "the two runs gave chunks of different shapes or numbers; check --against, and that no file changed meanwhile");
 
     cJSON *result = summarize(&v, &tested, &reference);
     if (!(result || fail_no_memory(err)) || !arena_defer(memory, release_json, result, err))
@@ -258,15 +312,16 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
     return is_true_at(result, "passed") ||
            fail(err, PIRUN_UNSUPPORTED,
                 "the worst error is %.3g %% of a joint's range, past the tolerance of %g %%; %s",
-                100 * number_at(result, "worst_share"), 100 * v.tolerance, advice(result));
+                100 * number_at(result, "worst_share"), 100 * v.tolerance, advice(&v, result));
 }
 
 const command verify_command = {
     .name = "verify",
-    .summary = "Compare a device and precision with float32 on the CPU",
+    .summary = "Compare a device, precision or export with the checkpoint in float32",
     .details = "Both run the same observations with the same noise. The exit status is 1 if a joint's worst error is\n"
                "past the tolerance. Made-up frames are noise, so prefer a recording from your own robot.\n\n"
-               "  pirun verify my-checkpoint --precision int8 --recording policy_records\n",
+               "  pirun verify my-checkpoint --precision int8 --recording policy_records\n"
+               "  pirun verify policy.onnx --against my-checkpoint\n",
     .takes_model = true,
     .groups = {&verify_flags, &made_up_flags, &loading_flags, &running_flags},
     .run = run_verify,

@@ -47,6 +47,9 @@ static bool ask(const driver *d, const episode_rules *rules, const sim *world, p
     request.image_count = 1;
     request.states = &state;
     request.state_count = 1;
+    /* This camera does not see the arm. A guard that remembered its frames would take it for frozen. */
+    pirun_history history = {0};
+    request.history = rules->withheld == WITHHOLD_IMAGE ? NULL : &history;
 
     double start = platform_seconds();
     if (!policy_run(&d->policy, &request, err))

@@ -85,9 +85,10 @@ static bool parse_camera_flag(const char *typed, arena *memory, robot_camera *ca
     return camera->name != NULL;
 }
 
-static bool read_camera_flags(const arguments *args, const cJSON *cameras, arena *memory, camera_choice *choices,
+static bool read_camera_flags(const arguments *args, const cJSON *description, arena *memory, camera_choice *choices,
                               pirun_error *err)
 {
+    const cJSON *cameras = value_at(description, "recipe.cameras");
     const char *typed;
     for (int position = 0; (typed = flag_next(args, "camera", &position));) {
         robot_camera given;
@@ -112,6 +113,9 @@ static bool read_camera_flags(const arguments *args, const cJSON *cameras, arena
             return fail(err, PIRUN_BAD_REQUEST, "the policy cannot run without the camera %s", typed);
         if (is_true_at(camera, "spare"))
             return fail(err, PIRUN_BAD_REQUEST, "--without-camera %s has no effect, as training left it empty", typed);
+        if (!strstr(list_at(description, "allow").s, "missing-camera"))
+            return fail(err, PIRUN_BAD_REQUEST,
+                        "the policy was trained with camera %s. To go on without it, add --allow missing-camera", typed);
         choices[index].left_out = true;
     }
     return true;
@@ -160,7 +164,7 @@ static bool resolve_cameras(const arguments *args, const cJSON *description, are
     robot->cameras = arena_alloc(memory, (size_t)count, sizeof *robot->cameras, err);
     if (!choices || !robot->cameras)
         return false;
-    if (!read_camera_flags(args, cameras, memory, choices, err))
+    if (!read_camera_flags(args, description, memory, choices, err))
         return false;
     if (!read_input_features(description, memory, &features, err))
         return false;

@@ -13,6 +13,7 @@ typedef struct {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
+    int max_pixels;
     pirun_error *err;
 } decoder;
 
@@ -50,11 +51,15 @@ static bool read_pixels(decoder *d, bytes source, arena *memory, picture *p)
     jpeg_create_decompress(jpeg);
     jpeg->progress = &d->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)source.data, source.size);
+    jpeg_save_markers(jpeg, JPEG_APP0 + 1, UINT16_MAX);
     jpeg_read_header(jpeg, TRUE);
+    int orientation = 0;
+    for (jpeg_saved_marker_ptr segment = jpeg->marker_list; segment && !orientation; segment = segment->next)
+        orientation = exif_orientation((bytes){(const char *)segment->data, segment->data_length});
     if (jpeg->num_components != 1 && jpeg->num_components != 3)
         return fail(d->err, PIRUN_BAD_FILE, "the JPEG has %d channels, as CMYK does; save it as RGB",
                     jpeg->num_components);
-    if (!picture_allocate(p, jpeg->image_width, jpeg->image_height, memory, d->err))
+    if (!picture_allocate(p, jpeg->image_width, jpeg->image_height, d->max_pixels, memory, d->err))
         return false;
     jpeg->out_color_space = JCS_RGB;
     jpeg_start_decompress(jpeg);
@@ -63,7 +68,7 @@ static bool read_pixels(decoder *d, bytes source, arena *memory, picture *p)
         jpeg_read_scanlines(jpeg, &row, 1);
     }
     jpeg_finish_decompress(jpeg);
-    return true;
+    return picture_turn_upright(p, orientation, memory, d->err);
 }
 
 static bool catch_errors(decoder *d, bytes source, arena *memory, picture *p)
@@ -73,9 +78,9 @@ static bool catch_errors(decoder *d, bytes source, arena *memory, picture *p)
     return read_pixels(d, source, memory, p);
 }
 
-bool picture_from_jpeg(bytes source, arena *memory, picture *p, pirun_error *err)
+bool picture_from_jpeg(bytes source, int max_pixels, arena *memory, picture *p, pirun_error *err)
 {
-    decoder d = {.err = err, .progress = {.progress_monitor = on_progress}};
+    decoder d = {.max_pixels = max_pixels, .err = err, .progress = {.progress_monitor = on_progress}};
     d.jpeg.client_data = &d;
     d.jpeg.err = jpeg_std_error(&d.errors);
     d.errors.error_exit = on_error;

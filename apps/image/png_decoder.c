@@ -24,12 +24,12 @@ static void read_bytes(png_structp png, png_bytep into, size_t size)
     *rest = (bytes){rest->data + size, rest->size - size};
 }
 
-static bool read_pixels(png_structp png, png_infop info, arena *memory, picture *p, pirun_error *err)
+static bool read_pixels(png_structp png, png_infop info, int max_pixels, arena *memory, picture *p, pirun_error *err)
 {
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);         /* ours are lower, and explain themselves */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); /* skips text, profiles and the like */
     png_read_info(png, info);
-    if (!picture_allocate(p, png_get_image_width(png, info), png_get_image_height(png, info), memory, err))
+    if (!picture_allocate(p, png_get_image_width(png, info), png_get_image_height(png, info), max_pixels, memory, err))
         return false;
     png_set_expand(png);
     png_set_scale_16(png);
@@ -47,19 +47,19 @@ static bool read_pixels(png_structp png, png_infop info, arena *memory, picture 
     return true;
 }
 
-static bool catch_errors(png_structp png, png_infop info, arena *memory, picture *p, pirun_error *err)
+static bool catch_errors(png_structp png, png_infop info, int max_pixels, arena *memory, picture *p, pirun_error *err)
 {
     if (setjmp(png_jmpbuf(png)))
         return false;
-    return read_pixels(png, info, memory, p, err);
+    return read_pixels(png, info, max_pixels, memory, p, err);
 }
 
-bool picture_from_png(bytes source, arena *memory, picture *p, pirun_error *err)
+bool picture_from_png(bytes source, int max_pixels, arena *memory, picture *p, pirun_error *err)
 {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &source, read_bytes);
-    bool ok = info ? catch_errors(png, info, memory, p, err) : fail_no_memory(err);
+    bool ok = info ? catch_errors(png, info, max_pixels, memory, p, err) : fail_no_memory(err);
     png_destroy_read_struct(&png, &info, NULL);
     return ok;
 }

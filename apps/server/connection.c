@@ -30,7 +30,9 @@ void connection_ping(server *s, connection *c)
 
 bool connection_open(server *s, connection *c, struct lws *socket)
 {
-    *c = (connection){.socket = socket, .client = turns_join(s->turns), .next = s->connections};
+    char peer[64] = "";
+    lws_get_peer_simple(socket, peer, sizeof peer);
+    *c = (connection){.socket = socket, .client = turns_join(s->turns, peer), .next = s->connections};
     if (!c->client)
         return false;
     s->connections = c;

@@ -14,6 +14,25 @@ void histogram_add(histogram *h, double seconds)
     h->microseconds += (uint64_t)(seconds * 1e6 + 0.5);
 }
 
+static bool has_code(const pirun_warning *warnings, size_t count, const char *code)
+{
+    for (size_t i = 0; i < count; i++)
+        if (text_equal(warnings[i].code, code))
+            return true;
+    return false;
+}
+
+void metrics_count_doubts(server_metrics *m, const pirun_context *context, bool answered)
+{
+    size_t count;
+    const pirun_warning *warnings = pirun_context_warnings(context, &count);
+    const char *refusal = pirun_context_refusal(context), *code;
+    for (int i = 0; i < MAX_CHECKS && (code = pirun_warning_code(i)); i++) {
+        m->guard_warnings[i] += answered && has_code(warnings, count, code);
+        m->guard_refusals[i] += refusal && text_equal(refusal, code);
+    }
+}
+
 static void print_head(buffer *out, const char *name, const char *type, const char *help)
 {
     buffer_print(out, "# HELP pirun_%s %s.\n# TYPE pirun_%s %s\n", name, help, name, type);
@@ -48,7 +67,12 @@ static void print_histogram(buffer *out, const char *name, const char *help, con
 void metrics_print(const server_metrics *m, turn_counts work, int clients, buffer *out)
 {
     print_counters(out, "requests_total", "Requests that were run or refused", "outcome",
-                   (const char *const[]){"ok", "bad_request", "failed", NULL}, m->requests);
+                   (const char *const[]){"ok", "bad_request", "failed", "expired", NULL}, m->requests);
+    const char *codes[MAX_CHECKS + 1] = {0};
+    for (int i = 0; i < MAX_CHECKS; i++)
+        codes[i] = pirun_warning_code(i);
+    print_counters(out, "warnings_total", "Replies that had a warning", "code", codes, m->guard_warnings);
+    print_counters(out, "refusals_total", "Requests that the guard refused", "code", codes, m->guard_refusals);
     print_single(out, "dropped_requests_total", "Requests whose reply was never sent", work.dropped);
     print_counters(out, "refused_connections_total", "Connections that were turned away", "reason",
                    (const char *const[]){"key", "origin", "full", NULL}, m->refusals);

@@ -1,14 +1,16 @@
 #include "server/recording.h"
 #include "server/recording_format.h"
-#include "server/wire.h"
+#include "request/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 struct recorder {
+    const char *folder, *description;
     text path;
     int descriptor;
     pthread_mutex_t lock;
@@ -43,7 +45,7 @@ static void write_all(recorder *r, bytes data)
     }
 }
 
-static bool write_header(recorder *r, const char *description, pirun_error *err)
+static void write_header(recorder *r)
 {
     buffer out = {0};
     buffer_append(&out, RECORDING_MAGIC, RECORDING_MAGIC_SIZE);
@@ -53,47 +55,79 @@ static bool write_header(recorder *r, const char *description, pirun_error *err)
     wire_put_text(&to, "pirun");
     wire_put_text(&to, pirun_version());
     wire_put_text(&to, "description");
-    wire_put_text(&to, description);
+    wire_put_text(&to, r->description);
     end_entry(&out, RECORDING_MAGIC_SIZE, 0);
     r->failure = out.failed ? ENOMEM : 0;
     write_all(r, buffer_bytes(&out));
     r->size = (off_t)out.size;
     buffer_free(&out);
-    return !r->failure || fail(err, PIRUN_IO_ERROR, "cannot write %s: %s", r->path.s, strerror(r->failure));
 }
 
 /* Names sort by time. Servers in containers share a process id, so that alone does not keep them apart. */
-static bool create_file(recorder *r, const char *folder, pirun_error *err)
+static void create_file(recorder *r)
 {
     char stamp[32];
     struct tm parts;
     strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", gmtime_r(&(time_t){time(NULL)}, &parts));
     long tag = getpid();
     do {
-        r->path = path_join(folder, text_format("%s-%ld" RECORDING_SUFFIX, stamp, tag++).s);
+        r->path = path_join(r->folder, text_format("%s-%ld" RECORDING_SUFFIX, stamp, tag++).s);
         r->descriptor = open(r->path.s, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0666);
     } while (r->descriptor < 0 && errno == EEXIST);
-    return r->descriptor >= 0 || fail(err, PIRUN_IO_ERROR, "cannot write %s: %s", r->path.s, strerror(errno));
+    r->failure = r->descriptor < 0 ? errno : 0;
+}
+
+/* Sets `failure` too, and leaves no file behind then. */
+static bool start_file(recorder *r, pirun_error *err)
+{
+    if (!folder_create(r->folder, err)) {
+        r->failure = errno;
+        return false;
+    }
+    create_file(r);
+    if (!r->failure)
+        write_header(r);
+    if (r->failure && r->descriptor >= 0)
+        unlink(r->path.s);
+    return !r->failure || fail(err, PIRUN_IO_ERROR, "cannot write %s: %s", r->path.s, strerror(r->failure));
 }
 
 static void release_recorder(void *object)
 {
     recorder *r = object;
-    fsync(r->descriptor);
-    close(r->descriptor);
+    if (r->descriptor >= 0) {
+        fsync(r->descriptor);
+        close(r->descriptor);
+    }
     pthread_mutex_destroy(&r->lock);
 }
 
 recorder *recorder_open(const char *folder, const char *description, arena *memory, pirun_error *err)
 {
     recorder *r = arena_alloc(memory, 1, sizeof *r, err);
-    if (!r || !folder_create(folder, err) || !create_file(r, folder, err))
+    if (!r)
         return NULL;
+    *r = (recorder){folder, description, .descriptor = -1};
     pthread_mutex_init(&r->lock, NULL);
-    if (arena_defer(memory, release_recorder, r, err) && write_header(r, description, err))
+    if (arena_defer(memory, release_recorder, r, err) && start_file(r, err))
         return r;
-    unlink(r->path.s);
+    errno = r->failure;
     return NULL;
+}
+
+/* Steps written to a file that has lost its name would be lost too, and still fill the disk. */
+static void replace_if_deleted(recorder *r, const logger *log)
+{
+    struct stat status;
+    if (r->failure || fstat(r->descriptor, &status) != 0 || status.st_nlink > 0)
+        return;
+    text deleted = r->path;
+    close(r->descriptor);
+    r->descriptor = -1;
+    if (start_file(r, &(pirun_error){0}))
+        log_warning(log, "the recording %s was deleted; recording goes on in %s", deleted.s, r->path.s);
+    else
+        log_warning(log, "the recording %s was deleted", deleted.s);
 }
 
 const char *recorder_path(const recorder *r)
@@ -125,20 +159,23 @@ static void put_step(buffer *out, size_t message_size, const recorded_step *step
     end_entry(out, 0, message_size);
 }
 
-bool recorder_add(recorder *r, bytes message, const recorded_step *step, pirun_error *err)
+bool recorder_add(recorder *r, bytes message, const recorded_step *step, const logger *log, pirun_error *err)
 {
     buffer head = {0};
     put_step(&head, message.size, step);
     pthread_mutex_lock(&r->lock);
+    replace_if_deleted(r, log);
     if (head.failed && !r->failure)
         r->failure = ENOMEM;
     write_all(r, buffer_bytes(&head));
     write_all(r, message);
     int failure = r->failure;
     r->size += failure ? 0 : (off_t)(head.size + message.size);
-    bool whole = !failure || ftruncate(r->descriptor, r->size) == 0;
+    bool whole = !failure || r->descriptor < 0 || ftruncate(r->descriptor, r->size) == 0;
+    if (failure)
+        error_set(err, PIRUN_IO_ERROR, "cannot write %s: %s%s", r->path.s, strerror(failure),
+                  whole ? "" : ", and its last step is cut short");
     pthread_mutex_unlock(&r->lock);
     buffer_free(&head);
-    return !failure || fail(err, PIRUN_IO_ERROR, "cannot write %s: %s%s", r->path.s, strerror(failure),
-                            whole ? "" : ", and its last step is cut short");
+    return !failure;
 }

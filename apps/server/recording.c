@@ -3,7 +3,7 @@
 #include "cli/description.h"
 #include "formats/cursor.h"
 #include "formats/json.h"
-#include "server/message.h"
+#include "request/message.h"
 #include "server/recording_format.h"
 
 enum { LONGEST_AXIS = 4096 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "base/log.h"
 
 #include <cjson/cJSON.h>
 
@@ -35,11 +36,12 @@ bool recording_was_cut(const recording *r);
 
 typedef struct recorder recorder;
 
-/* Starts a new file in `folder`. `description` is pirun_policy_describe's. It closes with the arena. */
+/* Starts a new file in `folder`. `description` is pirun_policy_describe's. It closes with the arena, which the
+ * arguments must outlast. On failure errno has the cause. */
 recorder *recorder_open(const char *folder, const char *description, arena *memory, pirun_error *err);
 
 const char *recorder_path(const recorder *r);
 
 /* Adds `step`, whose request was decoded from `message`. Any thread may call it. After a failure the file holds the
- * earlier steps, whole, and no more are added. */
-bool recorder_add(recorder *r, bytes message, const recorded_step *step, pirun_error *err);
+ * earlier steps, whole, and no more are added. If the file has been deleted, it warns and starts another. */
+bool recorder_add(recorder *r, bytes message, const recorded_step *step, const logger *log, pirun_error *err);

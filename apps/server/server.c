@@ -4,9 +4,10 @@
 #include "cli/description.h"
 #include "formats/json.h"
 #include "server/network.h"
-#include "server/wire.h"
+#include "request/wire.h"
 
 #include <errno.h>
+#include <math.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -159,7 +160,7 @@ bool server_run(server *s, pirun_error *err)
 /* What a client needs, and none of this machine's paths. */
 static bool describe(server *s, const loaded_policy *policy, pirun_error *err)
 {
-    static const char *const shown[] = {"family", "framework", "device", "precision", "rtc_modes", "recipe"};
+    static const char *const shown[] = {"family", "framework", "device", "precision", "rtc_modes", "fingerprint", "allow", "recipe"};
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", DESCRIPTION_VERSION);
     cJSON_AddStringToObject(json, "pirun", pirun_version());
@@ -167,6 +168,7 @@ static bool describe(server *s, const loaded_policy *policy, pirun_error *err)
     cJSON_AddNumberToObject(json, "action_width", policy->action_width);
     cJSON_AddNumberToObject(json, "noise_width", pirun_policy_noise_width(policy->policy));
     cJSON_AddNumberToObject(json, "max_message_bytes", (double)s->settings.max_message);
+    cJSON_AddNumberToObject(json, "warm_up_ms", round(1e3 * workers_warm_up_seconds(s->workers)));
     for (int i = 0; i < COUNT_OF(shown); i++)
         cJSON_AddItemToObject(json, shown[i], cJSON_Duplicate(value_at(policy->description, shown[i]), true));
     char *printed = json ? json_print(json, err) : NULL;
@@ -271,11 +273,11 @@ server *server_open(const server_settings *settings, const loaded_policy *policy
     s->settings = *settings;
     s->metrics.recording = settings->recorder != NULL;
     s->turns = turns_new(memory, err);
-    if (!s->turns || !describe(s, policy, err) || !open_context(s, memory, err) || !open_wake_pipe(s, err))
+    if (!s->turns || !open_context(s, memory, err) || !open_wake_pipe(s, err))
         return NULL;
     worker_setup setup = {policy, settings->workers, s->turns, &s->metrics, settings->recorder, wake};
     s->workers = workers_start(&setup, memory, err);
-    if (!s->workers || !listener_start(address, err))
+    if (!s->workers || !describe(s, policy, err) || !listener_start(address, err))
         return NULL;
     handle_signals(on_signal);
     s->listening = watch(s, address->descriptor, err);

@@ -22,5 +22,5 @@ typedef struct server server;
 server *server_open(const server_settings *settings, const loaded_policy *policy, listener *address, arena *memory,
                     pirun_error *err);
 
-/* Serves until a signal comes, or the device fails. */
+/* Serves until a signal comes, or the policy can no longer answer. */
 bool server_run(server *s, pirun_error *err);

@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -99,13 +100,14 @@ turns *turns_new(arena *memory, pirun_error *err)
     return arena_defer(memory, release_turns, t, err) ? t : NULL;
 }
 
-turn_client *turns_join(turns *t)
+turn_client *turns_join(turns *t, const char *peer)
 {
     turn_client *client = malloc(sizeof *client);
     if (!client)
         return NULL;
     pthread_mutex_lock(&t->lock);
     *client = (turn_client){.state = {.number = ++t->joined, .round_start = platform_seconds()}, .next = t->clients};
+    snprintf(client->state.name, sizeof client->state.name, "client %" PRIu64 " (%s)", t->joined, peer);
     t->clients = client;
     pthread_mutex_unlock(&t->lock);
     return client;

@@ -2,7 +2,7 @@
  * client's own requests run one at a time and in order. */
 #pragma once
 
-#include "server/buffer.h"
+#include "request/buffer.h"
 
 typedef struct turns turns;
 typedef struct turn_client turn_client;
@@ -10,6 +10,8 @@ typedef struct turn_client turn_client;
 /* What is kept for a client from a request to the next. Only the worker that has its job may touch it. */
 typedef struct {
     uint64_t number; /* counts clients from 1 */
+    char name[96];   /* for the log */
+    pirun_history history;
     buffer last_chunk;
     double round_start, last_round; /* in seconds; a round ends with a reply */
 } client_state;
@@ -38,8 +40,8 @@ turns *turns_new(arena *memory, pirun_error *err);
 
 /* ---- For the network's thread ---- */
 
-/* NULL if memory has run out. */
-turn_client *turns_join(turns *t);
+/* `peer` is its address. NULL if memory has run out. */
+turn_client *turns_join(turns *t, const char *peer);
 
 /* Drops the client's work. A request that is running is dropped when it ends. */
 void turns_leave(turns *t, turn_client *client);

@@ -3,7 +3,7 @@
 #include "base/platform.h"
 #include "cli/console.h"
 #include "cli/made_up.h"
-#include "server/message.h"
+#include "request/answer.h"
 
 #include <pthread.h>
 #include <time.h>
@@ -20,6 +20,7 @@ struct workers {
     worker_setup setup;
     worker *each;
     int started;
+    double warm_up_seconds;
     atomic_flag failing;
     atomic_bool failed; /* set once `failure` is written */
     pirun_error failure;
@@ -28,26 +29,6 @@ struct workers {
 static size_t chunk_bytes(const loaded_policy *policy)
 {
     return (size_t)policy->horizon * policy->action_width * sizeof(float);
-}
-
-/* Turns `played` into `previous`. */
-static bool continue_last_chunk(const worker *w, const job *j, decoded_message *decoded, pirun_error *err)
-{
-    const float *chunk = (const float *)(void *)j->state->last_chunk.data;
-    if (decoded->played < 0)
-        return true;
-    if (j->pipelined)
-        return fail_wire(err, "played came before the last reply had gone out, so it is unclear which chunk it counts; "
-                              "wait for each reply, or send previous");
-    if (!chunk)
-        return decoded->played == 0 ||
-               fail_wire(err,
-                         "played is %d, but this connection has had no reply yet; after reconnecting, send previous",
-                         decoded->played);
-    int played = MIN(decoded->played, w->policy.horizon);
-    decoded->request.previous = chunk + (size_t)played * w->policy.action_width;
-    decoded->request.previous_rows = (size_t)(w->policy.horizon - played);
-    return true;
 }
 
 /* A recording that fails must not stop the robot. */
@@ -65,38 +46,10 @@ static void record(const worker *w, const job *j, const pirun_request *request)
                           .client = j->state->number,
                           .time = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec};
     pirun_error err;
-    if (recorder_add(setup->recorder, buffer_bytes(&j->message), &step, &err))
+    if (recorder_add(setup->recorder, buffer_bytes(&j->message), &step, &console, &err))
         setup->metrics->recorded++;
     else if (atomic_exchange(&setup->metrics->recording, false))
         log_warning(&console, "%s; the recording ends here, and serving goes on", err.message);
-}
-
-static void put_milliseconds(msgpack_packer *to, const char *name, double seconds)
-{
-    wire_put_text(to, name);
-    msgpack_pack_double(to, 1e3 * seconds);
-}
-
-/* In the order of openpi's reply. */
-static void put_reply(const worker *w, job *j, const wire_value *id, double inference, double whole)
-{
-    bool first = j->state->last_chunk.size == 0;
-    msgpack_packer to = wire_packer(&j->reply);
-    msgpack_pack_map(&to, id ? 4 : 3);
-    wire_put_text(&to, "actions");
-    wire_put_rows(&to, w->policy.actions, (size_t)w->policy.horizon, w->policy.action_width);
-    wire_put_text(&to, "policy_timing");
-    msgpack_pack_map(&to, 1);
-    put_milliseconds(&to, "infer_ms", inference);
-    wire_put_text(&to, "server_timing");
-    msgpack_pack_map(&to, first ? 1 : 2);
-    put_milliseconds(&to, "infer_ms", whole);
-    if (!first)
-        put_milliseconds(&to, "prev_total_ms", j->state->last_round);
-    if (id) {
-        wire_put_text(&to, "id");
-        msgpack_pack_object(&to, *id);
-    }
 }
 
 static void end_round(const worker *w, client_state *state)
@@ -108,38 +61,49 @@ static void end_round(const worker *w, client_state *state)
     buffer_append(&state->last_chunk, w->policy.actions, chunk_bytes(&w->policy));
 }
 
-static bool answer(const worker *w, job *j, arena *memory, pirun_error *err)
+static sender sender_of(const job *j)
+{
+    client_state *state = j->state;
+    return (sender){.name = state->name,
+                    .history = &state->history,
+                    .last_chunk = (const float *)(void *)state->last_chunk.data,
+                    .waited = platform_seconds() - j->arrived,
+                    .last_round = state->last_round,
+                    .is_remembered = true,
+                    .is_ahead = j->pipelined};
+}
+
+static bool reply_to(const worker *w, job *j, arena *memory, answer *result, pirun_error *err)
 {
     server_metrics *metrics = w->all->setup.metrics;
-    double taken = platform_seconds();
-    histogram_add(&metrics->waiting, taken - j->arrived);
-    decoded_message decoded;
-    if (!message_decode(buffer_bytes(&j->message), MESSAGE_LIVE, w->policy.description, memory, &decoded, err) ||
-        !continue_last_chunk(w, j, &decoded, err))
+    sender from = sender_of(j);
+    histogram_add(&metrics->waiting, from.waited);
+    bool ok = answer_message(&w->policy, buffer_bytes(&j->message), &from, memory, result, err);
+    if (result->has_run)
+        metrics_count_doubts(metrics, w->policy.context, ok);
+    if (!ok)
         return false;
-    pirun_request *request = &decoded.request;
-    if (!request->noise && !request->use_seed) { /* drawn here, so that a recording can hold it */
-        request->use_seed = true;
-        request->seed = platform_entropy();
-    }
-    double start = platform_seconds();
-    if (!policy_run(&w->policy, request, err))
-        return false;
-    double inference = platform_seconds() - start;
-    histogram_add(&metrics->inference, inference);
-    record(w, j, request);
-    put_reply(w, j, decoded.id, inference, platform_seconds() - taken);
+    histogram_add(&metrics->inference, result->inference);
+    record(w, j, &result->decoded.request);
+    answer_put_reply(&w->policy, &from, result, &j->reply);
     end_round(w, j->state);
     return (!j->reply.failed && !j->state->last_chunk.failed) || fail_no_memory(err);
 }
 
-static void report_failure(workers *all, job *j, const pirun_error *err)
+/* The device has failed, or the weights are gone. Only a restart helps. */
+static bool is_lasting(const pirun_error *err)
+{
+    return err->code == PIRUN_DEVICE_ERROR || err->code == PIRUN_BAD_FILE || err->code == PIRUN_IO_ERROR;
+}
+
+static void report_failure(workers *all, job *j, bool expired, const pirun_error *err)
 {
     j->failed = true;
     buffer_free(&j->reply);
     buffer_print(&j->reply, "%s", err->message);
-    all->setup.metrics->requests[err->code == PIRUN_BAD_REQUEST ? OUTCOME_BAD_REQUEST : OUTCOME_FAILED]++;
-    if (err->code == PIRUN_DEVICE_ERROR && !atomic_flag_test_and_set(&all->failing)) {
+    request_outcome outcome = err->code == PIRUN_BAD_REQUEST ? OUTCOME_BAD_REQUEST : OUTCOME_FAILED;
+    all->setup.metrics->requests[expired ? OUTCOME_EXPIRED : outcome]++;
+    if (is_lasting(err) && !atomic_flag_test_and_set(&all->failing)) {
         all->failure = *err;
         all->failed = true;
     }
@@ -152,10 +116,11 @@ static void *work(void *object)
     for (job *j; (j = turns_take(setup->turns));) {
         arena memory = {0};
         pirun_error err;
-        if (answer(w, j, &memory, &err))
+        answer result;
+        if (reply_to(w, j, &memory, &result, &err))
             setup->metrics->requests[OUTCOME_OK]++;
         else
-            report_failure(w->all, j, &err);
+            report_failure(w->all, j, result.expired, &err);
         arena_free(&memory);
         turns_finish(setup->turns, j);
         setup->wake();
@@ -170,7 +135,7 @@ static bool warm_up(const loaded_policy *policy, pirun_error *err)
     bool ok = made_up_from_flags(&(arguments){0}, &o, err) && made_up_fit(&o, policy->description, &memory, err);
     if (ok)
         made_up_refresh(&o);
-    /* A longer task may not fit an export's --max-tokens, or use up the one warning about a truncated prompt. */
+    /* A longer task may not fit an export's --max-tokens. */
     o.request.prompt = "a";
     ok = ok && policy_run(policy, &o.request, err);
     arena_free(&memory);
@@ -223,8 +188,10 @@ workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *er
     atomic_flag_clear(&all->failing);
     for (int i = 0; i < setup->count; i++) {
         each[i] = (worker){all, *setup->policy};
+        double start = platform_seconds();
         if ((i > 0 && !give_own_context(&each[i].policy, memory, err)) || !warm_up(&each[i].policy, err))
             return NULL;
+        all->warm_up_seconds = platform_seconds() - start;
     }
     return arena_defer(memory, stop_workers, all, err) && start_threads(all, err) ? all : NULL;
 }
@@ -232,4 +199,9 @@ workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *er
 const pirun_error *workers_failure(const workers *w)
 {
     return w->failed ? &w->failure : NULL;
+}
+
+double workers_warm_up_seconds(const workers *w)
+{
+    return w->warm_up_seconds;
 }

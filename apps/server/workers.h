@@ -19,5 +19,8 @@ typedef struct {
 /* Warms each worker's context up, then starts the threads. Freeing the arena stops `turns` and waits for them. */
 workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *err);
 
-/* The failure of a device that serves no more requests, or NULL. */
+/* How long one inference took then. */
+double workers_warm_up_seconds(const workers *w);
+
+/* The failure after which no request can succeed, or NULL. */
 const pirun_error *workers_failure(const workers *w);

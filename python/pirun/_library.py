@@ -1,9 +1,11 @@
-"""pirun.h for ctypes, which releases the GIL during every call."""
+"""pirun.h and apps/python/bridge.c for ctypes, which releases the GIL during every call."""
 
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +18,7 @@ PROGRAM = NATIVE / "pirun"
 DEMO = NATIVE / "share/pirun/demo"
 
 NO_ACTION = 11
+SERVER_ERROR = 12
 LOG_WARNING = 1
 FETCH_TOKENIZER = 1
 
@@ -31,29 +34,12 @@ class Sized(ctypes.Structure):
         super().__init__(size=ctypes.sizeof(self), **fields)
 
 
-class Image(Sized):
-    _fields_ = (
-        ("key", c_char_p),
-        ("pixels", c_void_p),
-        ("width", c_int),
-        ("height", c_int),
-        ("row_stride", c_size_t),
-        ("type", c_int),
-        ("layout", c_int),
-        ("order", c_int),
-    )
-
-
-class State(Sized):
-    _fields_ = (("key", c_char_p), ("values", c_void_p), ("count", c_size_t))
-
-
 class Request(Sized):
     _fields_ = (
         ("prompt", c_char_p),
-        ("states", POINTER(State)),
+        ("states", c_void_p),
         ("state_count", c_size_t),
-        ("images", POINTER(Image)),
+        ("images", c_void_p),
         ("image_count", c_size_t),
         ("noise", c_void_p),
         ("noise_count", c_size_t),
@@ -66,11 +52,52 @@ class Request(Sized):
         ("rtc_schedule", c_int),
         ("rtc_guidance", c_double),
         ("rtc_mode", c_int),
+        ("dry_run", c_bool),
+        ("history", c_void_p),
+        ("client", c_char_p),
+        ("ignored_rtc_key", c_char_p),
+        ("attachment", c_void_p),
+        ("attachment_size", c_size_t),
     )
 
 
+class GuardWarning(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_char * 32), ("subject", ctypes.c_char * 128), ("message", ctypes.c_char * 512))
+
+
+class History(ctypes.Structure):
+    _fields_ = (("opaque", c_uint64 * 192),)
+
+
+class Answer(ctypes.Structure):
+    _fields_ = (
+        ("actions", c_void_p),
+        ("capacity", c_size_t),
+        ("warnings", POINTER(GuardWarning)),
+        ("warning_capacity", c_size_t),
+        ("warning_count", c_size_t),
+    )
+
+
+class Sender(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("history", POINTER(History)),
+        ("last_chunk", c_void_p),
+        ("waited", c_double),
+        ("last_round", c_double),
+        ("is_remembered", c_bool),
+        ("is_ahead", c_bool),
+        ("dry_run", c_bool),
+    )
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("size", c_size_t), ("capacity", c_size_t), ("failed", c_bool))
+
+
 class QueueOptions(Sized):
-    _fields_ = (("interval", c_int), ("min_delay", c_int), ("without_rtc", c_bool))
+    _fields_ = (("interval", c_int), ("min_delay", c_int), ("without_rtc", c_bool), ("max_gap", c_double))
 
 
 class Report(Sized):
@@ -89,6 +116,7 @@ class Report(Sized):
 
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 FetchFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, c_char_p, c_int, POINTER(Failure))
+InferFunction = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(Request), POINTER(Answer), POINTER(Failure))
 
 _HANDLE, _RESULT, _FAILURE = c_void_p, POINTER(c_void_p), POINTER(Failure)
 SIGNATURES: dict[str, tuple[Any, ...]] = {  # what each returns, and then what it takes
@@ -107,18 +135,22 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # what each returns, and then what i
     "list_devices": (c_int, _RESULT, _FAILURE),
     "context_open": (c_int, _HANDLE, _RESULT, _FAILURE),
     "context_close": (None, _HANDLE),
-    "infer": (c_int, _HANDLE, POINTER(Request), c_void_p, c_size_t, _FAILURE),
     "queue_open": (c_int, _HANDLE, POINTER(QueueOptions), _RESULT, _FAILURE),
     "queue_close": (None, _HANDLE),
-    "queue_tick": (c_int, _HANDLE, POINTER(Request), c_void_p, c_size_t, _FAILURE),
-    "queue_wait": (None, _HANDLE),
+    "queue_open_remote": (c_int, c_char_p, InferFunction, LogFunction, c_void_p, POINTER(QueueOptions), _RESULT, _FAILURE),
+    "queue_warnings": (POINTER(GuardWarning), _HANDLE, POINTER(c_size_t)),
+    "queue_wait_for": (c_bool, _HANDLE, c_double),
     "queue_reset": (None, _HANDLE),
     "queue_get_report": (c_int, _HANDLE, POINTER(Report), _FAILURE),
+    "bridge_open": (c_int, c_char_p, _RESULT, _FAILURE),
+    "bridge_close": (None, _HANDLE),
+    "bridge_answer": (c_int, _HANDLE, _HANDLE, c_char_p, c_size_t, POINTER(Sender), POINTER(Buffer), _FAILURE),
+    "bridge_tick": (c_int, _HANDLE, _HANDLE, c_char_p, c_size_t, c_bool, c_void_p, _FAILURE),
 }
 
 
 def _load() -> ctypes.CDLL:
-    path = NATIVE / ("libpirun.dylib" if sys.platform == "darwin" else "libpirun.so")
+    path = NATIVE / ("libpirun-python.dylib" if sys.platform == "darwin" else "libpirun-python.so")
     try:
         loaded = ctypes.CDLL(str(path))
     except OSError as problem:
@@ -133,10 +165,36 @@ def _load() -> ctypes.CDLL:
 library = _load()
 
 
+@contextmanager
+def _raising_from_callbacks() -> Iterator[None]:
+    """A signal's handler runs in the next Python code of the main thread. If that is a callback, ctypes would print and
+    drop what the handler raises, such as KeyboardInterrupt."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    raised: list[BaseException] = []
+    usual_hook = sys.unraisablehook
+
+    def keep(event: Any) -> None:
+        if "ctypes callback" in (event.err_msg or "") and threading.current_thread() is threading.main_thread():
+            raised.append(event.exc_value)
+        else:
+            usual_hook(event)
+
+    try:
+        sys.unraisablehook = keep
+        yield
+    finally:
+        sys.unraisablehook = usual_hook
+    if raised:
+        raise raised[0]
+
+
 def call(function: Any, *arguments: Any) -> bool:
     """Calls a function that ends in a pirun_error. False stands for PIRUN_NO_ACTION; other failures are raised."""
     failure = Failure()
-    status: int = function(*arguments, failure)
+    with _raising_from_callbacks():
+        status: int = function(*arguments, failure)
     if status not in (0, NO_ACTION):
         raise errors.BY_STATUS.get(status, errors.Error)(failure.message.decode(errors="replace"))
     return status == 0

@@ -21,7 +21,7 @@ def _forward_message(_user: object, level: int, message: bytes) -> None:
     logger.log(logging.WARNING if level == LOG_WARNING else logging.INFO, "%s", message.decode(errors="replace"))
 
 
-_LOG = LogFunction(_forward_message)
+LOG = LogFunction(_forward_message)
 
 
 def download(name: str, revision: str, tokenizer: bool) -> None:
@@ -92,7 +92,7 @@ def load(
     fetch = FetchFunction(fetcher)
     setters = (library.pirun_options_set, settings), (library.pirun_options_set_compile_option, compile_options or {})
     try:
-        library.pirun_options_set_logger(options, _LOG, None)
+        library.pirun_options_set_logger(options, LOG, None)
         library.pirun_options_set_fetcher(options, fetch, None)
         for setter, values in setters:
             for name, value in values.items():

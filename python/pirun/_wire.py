@@ -1,4 +1,4 @@
-"""MessagePack with openpi's wrappers for NumPy."""
+"""MessagePack with openpi's wrappers for NumPy. What a message means is for the request layer to say, which is in C."""
 
 import re
 from collections.abc import Mapping
@@ -6,63 +6,92 @@ from typing import Any
 
 import msgpack
 import numpy as np
+from numpy.typing import NDArray
 
 from .errors import RequestError
 
-MAX_VALUES = 100_000
+Observation = Mapping[str, Any]
+
 PLAIN_DTYPE = re.compile(r"[<>|=][biufUS]\d{1,5}")
 
+# The request layer ignores it under an unknown key, and refuses it under a known one.
+UNREADABLE = msgpack.ExtType(0, b"")
 
-def _wrap(value: object) -> object:
+
+def _wrap_array(array: NDArray[Any]) -> dict[bytes, Any]:
+    is_view_of_frame = array.ndim == 3 and array.shape[0] == 3 != array.shape[1]
+    if is_view_of_frame and array.transpose(1, 2, 0).flags.c_contiguous:  # as LeRobot's are; this spares a slow copy
+        array = array.transpose(1, 2, 0)
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data if array.nbytes else b""
+    return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
+
+
+def _wrap_pillow_image(image: Any) -> dict[bytes, Any]:
+    from PIL import ImageOps
+
+    upright = ImageOps.exif_transpose(image) or image
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these numbers to 255
+        return _wrap_array(np.asarray(upright))
+    pixels = np.asarray(upright.convert("RGB"))
+    return _wrap_array(pixels) | {b"image_mode": image.mode}
+
+
+def _wrap(value: Any) -> object:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    array = np.asarray(value)
-    if not PLAIN_DTYPE.fullmatch(array.dtype.str):
-        raise TypeError(f"a {type(value).__name__} of {array.dtype} cannot be sent")
-    return {b"__ndarray__": True, b"data": array.tobytes(), b"dtype": array.dtype.str, b"shape": array.shape}
+    if isinstance(value, int):  # past 64 bits
+        return UNREADABLE
+    if hasattr(value, "getexif"):
+        return _wrap_pillow_image(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):  # such as a tensor on a GPU
+        return UNREADABLE
+    if array.dtype == object and isinstance(value, np.ndarray):
+        return array.tolist() if array.ndim else [array.item()]
+    if not PLAIN_DTYPE.fullmatch(array.dtype.str) or array.dtype.str[1:] == "f16":
+        return UNREADABLE
+    return array.item() if isinstance(value, np.generic) else _wrap_array(array)
+
+
+def pack(message: Observation) -> bytes:
+    try:
+        return bytes(msgpack.packb(message, default=_wrap, unicode_errors="surrogatepass"))
+    except (ValueError, RecursionError) as problem:
+        raise RequestError(f"the observation is too large, or nested without end: {problem}") from None
+
+
+def pack_request(observation: Observation, keywords: Mapping[str, Any]) -> bytes:
+    """A keyword replaces the observation's key. None does not, but still names it, as `previous=None` must."""
+    if not isinstance(observation, Mapping):
+        raise RequestError(f"an observation is a dictionary, not {type(observation).__name__}")
+    message = dict(observation)
+    for name, value in keywords.items():
+        if value is not None:
+            message.pop(name.encode(), None)  # type: ignore[call-overload]
+            message[name] = value
+        elif name in ("previous", "played") and name.encode() not in message:  # type: ignore[comparison-overlap]
+            message.setdefault(name, None)
+    return pack(message)
+
+
+def repack(message: bytes, keywords: Mapping[str, Any]) -> bytes:
+    """`message` is from `pack`."""
+    fields = msgpack.unpackb(message, strict_map_key=False, use_list=False, unicode_errors="surrogatepass")
+    return pack_request(fields, keywords)
 
 
 def _unwrap(fields: dict[Any, Any]) -> object:
-    marker = next(
-        (key for key in (b"__ndarray__", "__ndarray__", b"__npgeneric__", "__npgeneric__") if key in fields), None
-    )
-    if marker is None:
-        return fields
-    named = {key.decode() if isinstance(key, bytes) else key: value for key, value in fields.items()}
-    if "__npgeneric__" in named:
-        return named["data"]
-    if not PLAIN_DTYPE.fullmatch(named["dtype"]):
-        raise ValueError(f"the dtype {named['dtype']!r} is not supported; use one such as |u1, <f4 or <f8")
-    if min(named["shape"], default=0) < 0:
-        raise ValueError("an array's shape has a negative axis")
-    return np.frombuffer(named["data"], named["dtype"]).reshape(named["shape"])
+    if b"__npgeneric__" in fields:
+        return fields[b"data"]
+    if b"__ndarray__" in fields and PLAIN_DTYPE.fullmatch(fields[b"dtype"]):
+        return np.frombuffer(fields[b"data"], fields[b"dtype"]).reshape(fields[b"shape"])
+    return fields
 
 
-def pack(message: Mapping[str, Any]) -> bytes:
+def unpack(reply: bytes) -> dict[str, Any]:
+    """Its arrays are read-only. It raises ValueError for what is no reply."""
     try:
-        return bytes(msgpack.packb(message, default=_wrap))
-    except (TypeError, ValueError, OverflowError) as problem:
-        raise RequestError(f"the message cannot be packed: {problem}") from None
-
-
-def unpack(data: bytes) -> dict[str, Any]:
-    """Its arrays are read-only."""
-    count = 0
-
-    def counted(container: Any) -> Any:
-        nonlocal count
-        count += 1 + len(container)
-        if count > MAX_VALUES:
-            raise ValueError(f"it has more than {MAX_VALUES} values; send images as arrays, not as lists")
-        return _unwrap(container) if isinstance(container, dict) else container
-
-    limits = {"max_array_len": MAX_VALUES, "max_map_len": MAX_VALUES}
-    try:
-        message = msgpack.unpackb(data, object_hook=counted, list_hook=counted, strict_map_key=False, **limits)
-    except (KeyError, TypeError, ValueError, OverflowError, msgpack.UnpackException) as problem:
-        raise RequestError(f"the message is not MessagePack as openpi packs it: {problem!r:.300}") from None
-    if not isinstance(message, dict):
-        raise RequestError("the message must be a map from names to values")
-    return message
+        return dict(msgpack.unpackb(reply, object_hook=_unwrap, strict_map_key=False, unicode_errors="surrogateescape"))
+    except (KeyError, TypeError, OverflowError) as problem:
+        raise ValueError(repr(problem)) from None

@@ -1,19 +1,23 @@
 """The library's action queue."""
 
+import ctypes
 import dataclasses
+import operator
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from ctypes import c_void_p
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._handle import PolicyHandle
-from ._library import QueueOptions, Report, call, create, library
-from ._observation import Inputs, Observation, Prepared, as_integer
+from . import _wire
+from ._handle import Handle
+from ._library import QueueOptions, Report, call, library
+from ._requests import RequestLayer
 from .errors import ArgumentError
+
+WAIT_SLICE = 0.05  # seconds between chances for Python to handle a signal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,73 +35,78 @@ class QueueReport:
     late_chunks: int  # took over after more rows than real-time chunking had held fixed
 
 
-def _close_queue(queue: c_void_p, policy: PolicyHandle, lock: threading.Lock) -> None:
-    if not policy.is_forked:
-        with lock:
-            library.pirun_queue_close(queue)
-        policy.release()
+def _ticks(name: str, value: int, least: int) -> int:
+    try:
+        count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        count = -1
+    if not least <= count < 2**31:
+        raise ArgumentError(f"{name} counts ticks, so it must be a whole number from {least} up, not {value!r}")
+    return count
+
+
+def queue_options(rtc: bool, interval: int | None, min_delay: int, max_gap: float | None) -> QueueOptions:
+    if max_gap is not None and not (isinstance(max_gap, int | float) and max_gap > 0):
+        raise ArgumentError(f"max_gap must be a number of seconds above 0, or math.inf, not {max_gap!r}")
+    rows = 0 if interval is None else _ticks("interval", interval, 1)
+    ticks = _ticks("min_delay", min_delay, 0)
+    return QueueOptions(interval=rows, min_delay=ticks, without_rtc=not rtc, max_gap=max_gap or 0)
 
 
 class ActionQueue:
-    """Made by `Policy.action_queue`."""
+    """Made by `Policy.action_queue` or `RemotePolicy.action_queue`."""
 
-    def __init__(self, policy: PolicyHandle, inputs: Inputs, rtc: bool, interval: int | None, min_delay: int) -> None:
-        try:
-            rows = 0 if interval is None else as_integer(interval, 1)
-            options = QueueOptions(interval=rows, min_delay=as_integer(min_delay, 0), without_rtc=not rtc)
-        except (TypeError, ValueError) as problem:
-            raise ArgumentError(f"interval and min_delay count ticks: {problem}") from None
-        self._policy, self._inputs, self._lock = policy, inputs, threading.Lock()
-        policy.acquire()
-        try:
-            self._queue = create(library.pirun_queue_open, policy.pointer, options)
-        except BaseException:
-            policy.release()
-            raise
-        # This also runs at exit, so that the queue's thread never logs into an interpreter that has gone.
-        self._close = weakref.finalize(self, _close_queue, self._queue, policy, self._lock)
+    def __init__(self, queue: c_void_p, requests: RequestLayer, is_remote: bool, release: Callable[[], None]) -> None:
+        """`release` is called once the native queue has been closed."""
 
-    @contextmanager
-    def _using(self) -> Iterator[c_void_p]:
-        self._policy.check_process()
-        with self._lock:
-            if not self._close.alive:
-                raise ArgumentError("the queue is closed")
-            yield self._queue
+        def free() -> None:
+            library.pirun_queue_close(queue)
+            release()
 
-    def tick(self, observation: Observation | None) -> NDArray[np.float32] | None:
+        self._handle = Handle(queue, "queue", free)
+        self._requests, self._is_remote = requests, is_remote
+        self._turn = threading.RLock()  # for all but waiting, which the library lets any thread do at any time
+        # This also runs at exit, so that the queue's thread never calls into an interpreter that has gone.
+        self._close = weakref.finalize(self, self._handle.close)
+
+    def tick(self, observation: _wire.Observation | None) -> NDArray[np.float32] | None:
         """This instant's action, or None if there is none and the robot should hold still. It never waits.
 
-        Call it once in every control period. Once an inference has failed, it raises that error until `reset`.
+        Call it once in every control period. Once an inference has failed or a state has been refused, it raises that
+        error until `reset`.
         """
-        chunking = {"previous": None}  # the queue supplies it
-        prepared = None if observation is None else Prepared(self._inputs, observation, chunking)
-        action = np.empty(self._inputs.action_width, np.float32)
-        with self._using() as queue:
-            ready = call(
-                library.pirun_queue_tick, queue, prepared and prepared.request, action.ctypes.data, action.size
-            )
-        return action if ready else None
+        message = None if observation is None else _wire.pack_request(observation, {})
+        with self._handle.using() as queue, self._turn:
+            return self._requests.tick(queue, message, self._is_remote)
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        """The last tick's, with those of the chunk that is playing."""
+        count = ctypes.c_size_t()
+        with self._handle.using() as queue, self._turn:
+            items = library.pirun_queue_warnings(queue, count)[: count.value]
+            return [{name: getattr(item, name).decode() for name in ("code", "subject", "message")} for item in items]
 
     def wait(self) -> None:
-        """Returns when no inference is under way. For a simulator, whose clock can stop."""
-        with self._using() as queue:
-            library.pirun_queue_wait(queue)
+        """Returns when no inference is under way, or the queue is closed. The wait does not count as a gap in ticks."""
+        with self._handle.using() as queue:
+            while not self._handle.is_closed and not library.pirun_queue_wait_for(queue, WAIT_SLICE):
+                pass
 
     def reset(self) -> None:
         """Starts an episode: forgets the actions in hand or on their way, and any error."""
-        with self._using() as queue:
+        with self._handle.using() as queue, self._turn:
             library.pirun_queue_reset(queue)
 
     @property
     def report(self) -> QueueReport:
         report = Report()
-        with self._using() as queue:
+        with self._handle.using() as queue, self._turn:
             call(library.pirun_queue_get_report, queue, report)
         return QueueReport(**{field.name: getattr(report, field.name) for field in dataclasses.fields(QueueReport)})
 
     def close(self) -> None:
-        """Waits for an inference that is under way."""
+        """Waits for an inference that is under way. While another call is using the queue, that call does."""
         self._close()
 
     def __enter__(self) -> "ActionQueue":

@@ -10,7 +10,7 @@ class ArgumentError(Error, ValueError):
 
 
 class RequestError(Error, ValueError):
-    """An observation that does not fit the policy, which stays usable."""
+    """An observation that does not fit the policy, or a call that the guard refuses. The policy stays usable."""
 
 
 class BadFileError(Error, ValueError):
@@ -45,6 +45,10 @@ class ServerError(Error, RuntimeError):
     """A server could not be reached, or refused a request."""
 
 
+class NoAnswerError(ServerError):
+    """A server is down, restarting or too slow, so a later request may succeed."""
+
+
 BY_STATUS: dict[int, type[Error]] = {
     1: ArgumentError,
     2: RequestError,
@@ -55,4 +59,5 @@ BY_STATUS: dict[int, type[Error]] = {
     7: InputOutputError,
     8: DeviceError,
     9: NotFiniteError,
+    12: ServerError,
 }

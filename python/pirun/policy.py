@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import time
 import weakref
 from collections.abc import Mapping
 from types import EllipsisType
@@ -11,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import _wire
 from ._handle import PolicyHandle
-from ._library import call, create, library
+from ._library import Sender, create, library
 from ._loading import PathLike, Setting, load
-from ._observation import Inputs, Observation, Prepared
-from .action_queue import ActionQueue
+from ._requests import RequestLayer
+from .action_queue import ActionQueue, queue_options
 
 Self = TypeVar("Self", bound="Policy")
 
@@ -59,26 +59,26 @@ class Policy:
         described = library.pirun_policy_describe(self._handle.pointer).decode(errors="replace")
         self.description: dict[str, Any] = json.loads(described)
         self.metadata: dict[str, Any] = self.description["recipe"]["metadata"] or {}
-        self._inputs = Inputs(self.description["recipe"])
+        self._requests = RequestLayer(self.description)
         with self._handle.context():  # a lack of memory shows now, not once the robot is moving
             pass
 
     @property
     def horizon(self) -> int:
         """The rows of a chunk, and of its noise."""
-        return self._inputs.horizon
+        return int(self.description["recipe"]["actions"]["horizon"])
 
     @property
     def action_width(self) -> int:
-        return self._inputs.action_width
+        return int(self.description["recipe"]["actions"]["width"])
 
     @property
     def noise_width(self) -> int:
-        return self._inputs.noise_width
+        return int(self.description["recipe"]["actions"]["padded_width"])
 
     def infer(
         self,
-        observation: Observation,
+        observation: _wire.Observation,
         *,
         noise: ArrayLike | None = None,
         seed: int | None = None,
@@ -88,33 +88,46 @@ class Policy:
         rtc_horizon: int | None = None,
         rtc_schedule: str | None = None,
         rtc_guidance: float | None = None,
+        channel_order: str | None = None,
+        dry_run: bool = False,
     ) -> dict[str, Any]:
-        """Returns `actions`, float32 [horizon, action_width] in robot units, and `policy_timing`.
+        """Returns `actions`, float32 [horizon, action_width] in robot units, `warnings` and `policy_timing`.
 
-        Each keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the unplayed
+        `dry_run` is for a call whose actions no robot will play: the guard refuses and logs nothing.
+
+        Each other keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the unplayed
         rows of the last chunk, of which the robot plays `delay` during this call. At an episode's start, give it
         as None: the other settings of real-time chunking are errors without it.
         """
-        start = time.perf_counter()
         keywords: dict[str, Any] = {"noise": noise, "seed": seed, "delay": delay, "rtc_mode": rtc_mode}
         keywords |= {"rtc_horizon": rtc_horizon, "rtc_schedule": rtc_schedule, "rtc_guidance": rtc_guidance}
+        keywords |= {"channel_order": channel_order}
         if previous is not ...:
             keywords["previous"] = previous
-        prepared = Prepared(self._inputs, observation, keywords)
-        actions = np.empty((self.horizon, self.action_width), np.float32)
-        with self._handle.context() as context:
-            call(library.pirun_infer, context, prepared.request, actions.ctypes.data, actions.size)
-        return {"actions": actions, "policy_timing": {"infer_ms": 1e3 * (time.perf_counter() - start)}}
+        reply = self._answer(_wire.pack_request(observation, keywords), Sender(dry_run=dry_run))
+        actions = reply["actions"].astype(np.float32)
+        return {"actions": actions, "policy_timing": reply["policy_timing"], "warnings": reply["warnings"]}
 
-    def action_queue(self, *, rtc: bool = True, interval: int | None = None, min_delay: int = 0) -> ActionQueue:
+    def _answer(self, message: bytes, sender: Sender) -> dict[str, Any]:
+        with self._handle.context() as context:
+            return self._requests.answer(context, message, sender)
+
+    def action_queue(
+        self, *, rtc: bool = True, interval: int | None = None, min_delay: int = 0, max_gap: float | None = None
+    ) -> ActionQueue:
         """A queue that infers in the background and hands out one action for each control tick.
 
-        It asks for a new chunk `interval` rows into the last, and expects that to take `min_delay` ticks at least.
+        It asks for a new chunk `interval` rows into the last, and expects that to take `min_delay` ticks at least. It
+        drops its rows after `max_gap` seconds without a tick: by default ten usual periods; `math.inf` for a simulator.
         """
-        return ActionQueue(self._handle, self._inputs, rtc, interval, min_delay)
+        options = queue_options(rtc, interval, min_delay, max_gap)
+        with self._handle.using() as policy:
+            queue = create(library.pirun_queue_open, policy, options)
+            self._handle.share()
+        return ActionQueue(queue, self._requests, False, self._handle.release)
 
     def reset(self) -> None:
-        """For openpi's runtime, which calls it between episodes. A policy keeps nothing between calls; a queue does."""
+        """For openpi's runtime, which calls it between episodes. No call depends on an earlier one; in a queue they do."""
 
     def close(self) -> None:
         """Frees the policy, once the calls and queues that are using it have ended."""

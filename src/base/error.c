@@ -39,3 +39,14 @@ void error_append(pirun_error *err, const char *format, ...)
     write_at(err, strlen(err->message), format, args);
     va_end(args);
 }
+
+pirun_status report_status(bool succeeded, const pirun_error *err, pirun_error *error)
+{
+    if (error && succeeded) {
+        error->code = PIRUN_OK;
+        error->message[0] = '\0';
+    } else if (error) {
+        *error = *err;
+    }
+    return succeeded ? PIRUN_OK : err->code;
+}

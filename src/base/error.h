@@ -13,6 +13,9 @@ void error_prefix(pirun_error *err, const char *format, ...) PRINTF_LIKE(2);
 /* Adds to the end of the message that `err` holds. */
 void error_append(pirun_error *err, const char *format, ...) PRINTF_LIKE(2);
 
+/* For the public functions, whose caller may pass no `error`. */
+pirun_status report_status(bool succeeded, const pirun_error *err, pirun_error *error);
+
 /* Macros, so that compilers and analysers see the false. */
 #define fail(err, ...) (error_set(err, __VA_ARGS__), false)
 #define fail_in(err, ...) (error_prefix(err, __VA_ARGS__), false)

@@ -14,8 +14,9 @@
 static bool fail_errno(pirun_error *err, const char *verb, const char *path)
 {
     int cause = errno;
-    return fail(err, cause == ENOENT ? PIRUN_NOT_FOUND : PIRUN_IO_ERROR, "cannot %s %s: %s", verb, path,
-                strerror(cause));
+    error_set(err, cause == ENOENT ? PIRUN_NOT_FOUND : PIRUN_IO_ERROR, "cannot %s %s: %s", verb, path, strerror(cause));
+    errno = cause;
+    return false;
 }
 
 text path_join(const char *folder, const char *name)
@@ -150,18 +151,34 @@ bool file_check_unchanged(const input_file *file, pirun_error *err)
     return true;
 }
 
-uint64_t file_fingerprint(const input_file *file, size_t offset, size_t size)
+sample_hashes hashes_with_bytes(sample_hashes hashes, const void *data, size_t size)
+{
+    if (!hashes.identity)
+        return hashes;
+    return (sample_hashes){hash_bytes(hashes.content, data, size), hash_bytes(hashes.identity, data, size)};
+}
+
+sample_hashes hashes_joined(sample_hashes a, sample_hashes b)
+{
+    if (!a.identity || !b.identity)
+        return (sample_hashes){0};
+    return (sample_hashes){hash_bytes(a.content, &b.content, sizeof b.content),
+                           hash_bytes(a.identity, &b.identity, sizeof b.identity)};
+}
+
+sample_hashes file_hashes(const input_file *file, size_t offset, size_t size)
 {
     enum { SAMPLES = 4 };
-    char sample[512];
+    char sample[2048];
     size_t length = MIN(sizeof sample, size);
-    uint64_t hash = hash_bytes(file->identity, &offset, sizeof offset);
+    uint64_t content = HASH_START;
     for (size_t i = 0; i < SAMPLES; i++) {
-        if (!file_read_at(file, offset + (size - length) / (SAMPLES - 1) * i, length, sample, &(pirun_error){0}))
-            return 0;
-        hash = hash_bytes(hash, sample, length);
+        if (!file_read_at(file, offset + (size - length) * i / (SAMPLES - 1), length, sample, &(pirun_error){0}))
+            return (sample_hashes){0};
+        content = hash_bytes(content, sample, length);
     }
-    return hash;
+    uint64_t place[] = {file->identity, offset};
+    return (sample_hashes){content, hash_bytes(content, place, sizeof place)};
 }
 
 void file_close(input_file *file)

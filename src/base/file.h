@@ -28,6 +28,7 @@ bool folder_has(const char *folder, const char *file);
 /* Lists a folder's entries in sorted order, without hidden ones, ending with NULL. An absent folder has none. */
 const char **folder_list(const char *folder, arena *memory, pirun_error *err);
 
+/* On failure errno has the cause. */
 bool folder_create(const char *path, pirun_error *err);
 
 /* An open regular file. It is refused if it is only a Git LFS pointer. */
@@ -42,9 +43,19 @@ typedef struct {
 bool file_open(const char *path, input_file *file, pirun_error *err);
 bool file_read_at(const input_file *file, size_t offset, size_t size, void *into, pirun_error *err);
 bool file_check_unchanged(const input_file *file, pirun_error *err);
-/* Hashes the identity, and some bytes from each part of a range: read-only images repeat inodes and times. 0 on
- * failure. */
-uint64_t file_fingerprint(const input_file *file, size_t offset, size_t size);
+
+/* Both are 0 if they are unknown. */
+typedef struct {
+    uint64_t content;  /* of some bytes from each part, and so the same for every copy */
+    uint64_t identity; /* of those and the file's identity, and so different whenever any byte may be */
+} sample_hashes;
+
+/* Adds bytes to both, or another pair to each. What is unknown stays so. */
+sample_hashes hashes_with_bytes(sample_hashes hashes, const void *data, size_t size);
+sample_hashes hashes_joined(sample_hashes a, sample_hashes b);
+
+/* For a range of a file. The identity needs the samples too, as read-only images repeat inodes and times. */
+sample_hashes file_hashes(const input_file *file, size_t offset, size_t size);
 
 void file_close(input_file *file);
 

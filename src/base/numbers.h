@@ -20,6 +20,13 @@ static inline double gigabytes(size_t size)
     return (double)size / 1e9;
 }
 
+/* For qsort. */
+static inline int compare_doubles(const void *a, const void *b)
+{
+    double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
 /* FNV-1a. Chain calls by passing the last result as `hash`. */
 #define HASH_START 0xCBF29CE484222325ULL
 static inline uint64_t hash_bytes(uint64_t hash, const void *data, size_t size)

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for sched_getaffinity */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for sched_getaffinity and mremap */
 
 #include "base/platform.h"
 
@@ -178,6 +178,11 @@ bool platform_name_file(int descriptor, const char *path)
     return false;
 }
 
+
+bool pages_detach_file(const char *path, pirun_error *err)
+{
+    return fail(err, PIRUN_UNSUPPORTED, "this system does not list where %s is mapped", path);
+}
 #else
 
 #include <sys/auxv.h>
@@ -253,6 +258,36 @@ bool platform_name_file(int descriptor, const char *path)
     return linkat(AT_FDCWD, text_format("/proc/self/fd/%d", descriptor).s, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }
 
+
+static bool replace_with_copy(void *start, size_t size, pirun_error *err)
+{
+    void *copy = pages_alloc(size, err);
+    if (!copy)
+        return false;
+    memcpy(copy, start, size);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED)
+        return true;
+    pages_free(copy, size);
+    return fail_no_memory(err);
+}
+
+bool pages_detach_file(const char *path, pirun_error *err)
+{
+    text resolved, line;
+    FILE *maps = realpath(path, resolved.s) ? fopen("/proc/self/maps", "re") : NULL;
+    if (!maps)
+        return fail(err, PIRUN_UNSUPPORTED, "this system does not list where %s is mapped", path);
+    text_append(&resolved, "\n");
+    bool ok = true;
+    while (ok && fgets(line.s, sizeof line.s, maps)) {
+        const char *mapped = strchr(line.s, '/');
+        void *start, *end;
+        if (mapped && text_equal(mapped, resolved.s) && sscanf(line.s, "%p-%p", &start, &end) == 2)
+            ok = replace_with_copy(start, (size_t)((char *)end - (char *)start), err);
+    }
+    fclose(maps);
+    return ok;
+}
 #endif
 
 void *pages_alloc(size_t size, pirun_error *err)

@@ -28,14 +28,17 @@ int tensor_cols(const tensor *t)
     return tensor_rows(t) > 0 ? (int)(tensor_count(t) / (size_t)tensor_rows(t)) : 0;
 }
 
-uint64_t tensor_identity(const tensor *t)
+static sample_hashes hashes_of_values(const tensor *t)
 {
-    uint64_t hash = hash_bytes(HASH_START, t->shape, (size_t)t->rank * sizeof *t->shape);
     if (t->memory)
-        return hash_bytes(hash, t->memory, tensor_bytes(t));
-    uint64_t facts[] = {t->compute ? t->source_identity : file_fingerprint(t->file, t->offset, tensor_bytes(t)),
-                        t->type};
-    return facts[0] ? hash_bytes(hash, facts, sizeof facts) : 0;
+        return hashes_with_bytes((sample_hashes){HASH_START, HASH_START}, t->memory, tensor_bytes(t));
+    return t->compute ? t->source_hashes : file_hashes(t->file, t->offset, tensor_bytes(t));
+}
+
+sample_hashes tensor_hashes(const tensor *t)
+{
+    sample_hashes typed = hashes_with_bytes(hashes_of_values(t), &t->type, sizeof t->type);
+    return hashes_with_bytes(typed, t->shape, (size_t)t->rank * sizeof *t->shape);
 }
 
 text tensor_shape_text(int rank, const int *shape)

@@ -25,7 +25,7 @@ struct tensor {
     size_t offset;
     tensor_compute_fn *compute;
     void *source;
-    uint64_t source_identity; /* a hash of all that `compute` depends on, or 0 if that is unknown */
+    sample_hashes source_hashes; /* of all that `compute` depends on */
 };
 
 size_t tensor_count(const tensor *t);
@@ -35,8 +35,8 @@ size_t tensor_bytes(const tensor *t);
 int tensor_rows(const tensor *t);
 int tensor_cols(const tensor *t);
 
-/* A hash that changes whenever the values may have, or 0 if there is none. It reads only a little. */
-uint64_t tensor_identity(const tensor *t);
+/* Of its shape, type and values. It reads only a little. */
+sample_hashes tensor_hashes(const tensor *t);
 
 text tensor_shape_text(int rank, const int *shape);
 bool tensor_check_readable(const tensor *t, pirun_error *err);

@@ -52,7 +52,12 @@ static bool read_framework(reader *r)
         return fail(r->err, PIRUN_NOT_FOUND, "%s has LeRobot's processor files but not its config.json; copy that too",
                     r->out->folder);
     r->out->framework = frameworks[kind].name;
-    return check_settings_apply(r, kind) && frameworks[kind].read(r);
+    if (!check_settings_apply(r, kind) || !frameworks[kind].read(r))
+        return false;
+    r->out->own_steps = r->recipe->sampling.steps;
+    if (kind != OPENPI) /* whose reader knows which parts of the recipe its files gave */
+        review_declare(r, r->recipe);
+    return true;
 }
 
 /* ---- The user's choices ---- */
@@ -121,7 +126,10 @@ static bool apply_settings(reader *r)
         if (!out->prompt.fallback)
             return false;
     }
-    return check_recipe(r);
+    if (!check_recipe(r))
+        return false;
+    review_dropped(r);
+    return true;
 }
 
 bool checkpoint_open(const char *model, const checkpoint_settings *settings, const logger *log, checkpoint *c,

@@ -39,6 +39,9 @@ typedef struct {
     const char *tokenizer;    /* a file's path; NULL only when inspecting */
     bool trained_tokenizer;   /* training used that very file, so its own settings count too */
     const char *compile_mode; /* NULL unless the checkpoint asks for one */
+    int own_steps;            /* the flow steps that it has without the user's changes */
+    /* For the guard: how the user's choices leave out what the checkpoint's own files declare. NULL if they do not. */
+    const char *dropped_state, *dropped_deltas;
     const char **assumptions; /* sentences: whatever the files did not settle, and how to choose otherwise */
     int assumption_count;
 } checkpoint;

@@ -145,6 +145,8 @@ static bool choose_config(reader *r, evidence *e)
             return false;
     }
     e->origin = e->config.name ? "metadata.pt" : NULL;
+    r->declared.state_in_prompt = e->origin && e->config.state_in_prompt;
+    r->declared.deltas = e->origin && e->config.deltas;
     if (!review_unknown_option(r, e))
         return false;
     if (preset && !take_preset(r, e, openpi_find_preset(preset)))
@@ -208,6 +210,8 @@ static bool apply_adapter(reader *r, const evidence *e)
         out->cameras[out->camera_count++] = adapter->cameras[i];
     for (int i = 0; i < COUNT_OF(adapter->state) && adapter->state[i].name; i++)
         out->state.parts[out->state.part_count++] = adapter->state[i];
+    for (int i = 1; config->only_first_camera && i < out->camera_count; i++)
+        out->cameras[i].spare = true;
     out->ignored_cameras = adapter->ignored_cameras;
     out->state.parts[0].width += e->extra_state;
     out->actions.width = adapter->action_width + e->extra_actions;

@@ -48,7 +48,7 @@ const openpi_config openpi_presets[] = {
      .default_prompt = "open the tupperware and put the food on the plate"},
     {"pi0_aloha_pen_uncap", TROSSEN, PI0(50, 48), .default_prompt = "uncap the pen"},
     {"pi0_aloha_sim", .adapter = &openpi_aloha, .asset_id = "lerobot/aloha_sim_transfer_cube_human", PI0(50, 48),
-     .default_prompt = "Transfer cube"},
+     .default_prompt = "Transfer cube", .only_first_camera = true},
     {"pi05_aloha", TROSSEN, PI05(50), RESET_POSE},
     {"pi05_aloha_pen_uncap", TROSSEN, PI05(50), .default_prompt = "uncap the pen"},
     {"pi0_droid", DROID, PI0(10, 48)},

@@ -201,7 +201,7 @@ typedef struct {
     bool *taken; /* for each array */
     tensor_set tensors;
     bool merged;
-    uint64_t identity; /* of the manifest; the data files that it names never change */
+    sample_hashes hashes; /* of the whole store */
 } conversion;
 
 /* Training adds `.value` to each name. */
@@ -293,7 +293,8 @@ static bool apply_rule(conversion *c, const tower *in, const rule *how)
         t.name = in->stacked ? arena_format(r->memory, r->err, "%s%d.%s", in->to, layer, how->to)
                              : arena_format(r->memory, r->err, "%s%s", in->to, how->to);
         t.source = arena_copy(r->memory, &s, 1, sizeof s, r->err);
-        t.source_identity = t.name && c->identity ? hash_bytes(c->identity, t.name, strlen(t.name)) : 0;
+        if (t.name)
+            t.source_hashes = hashes_with_bytes(c->hashes, t.name, strlen(t.name));
         if (!t.name || !t.source || !tensor_set_add(&c->tensors, &t, r->memory, r->err))
             return false;
     }
@@ -359,7 +360,7 @@ bool orbax_read(reader *r, const char *folder)
     const input_file *manifest = file_open_in(r->memory, path_join(folder, "manifest.ocdbt").s, r->err);
     if (!manifest)
         return false;
-    c.identity = file_fingerprint(manifest, 0, manifest->size);
+    c.hashes = file_hashes(manifest, 0, manifest->size); /* it names the data files, which each save names anew */
     if (!convert(&c))
         return fail_in(r->err, "%s", folder);
     return weights_adopt(r, &c.tensors) &&

@@ -213,9 +213,8 @@ static bool merge_pair(reader *r, adapter *a, tensor *down)
     merge m = {*base, *down, *up, (float)(alpha / (a->rank_stabilized ? sqrt(rank) : rank))};
     *base = (tensor){.name = m.base.name, .type = DTYPE_F32, .rank = m.base.rank, .compute = compute_merged};
     memcpy(base->shape, m.base.shape, sizeof base->shape);
-    uint64_t parts[] = {tensor_identity(&m.base), tensor_identity(down), tensor_identity(up)};
-    if (parts[0] && parts[1] && parts[2])
-        base->source_identity = hash_bytes(hash_bytes(HASH_START, parts, sizeof parts), &m.scale, sizeof m.scale);
+    sample_hashes adapters = hashes_joined(tensor_hashes(down), tensor_hashes(up));
+    base->source_hashes = hashes_with_bytes(hashes_joined(tensor_hashes(&m.base), adapters), &m.scale, sizeof m.scale);
     base->source = arena_copy(r->memory, &m, 1, sizeof m, r->err);
     return base->source != NULL;
 }

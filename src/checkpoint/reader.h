@@ -36,6 +36,11 @@ typedef struct {
     const char *config_path;
     const cJSON *changes; /* the user's recipe file; may be NULL */
     weight_signs signs;
+    struct {
+        bool state_in_prompt, deltas;
+        const int *delta_from; /* for `width` columns, if the files say which have deltas; else NULL */
+        int width;
+    } declared;                 /* by the checkpoint's own files, and not by a preset or a guess */
     bool cameras_in_doubt;      /* the files do not settle their order, so any in the recipe file is as good */
     const char *given_folder;   /* as the user named it; the checkpoint may lie below. May be NULL */
     const char *tokenizer_name; /* as the checkpoint gives it; may be NULL */

@@ -155,3 +155,54 @@ bool review_statistics(reader *r)
 {
     return review_state_width(r) && review_deltas(r);
 }
+
+/* ---- What the checkpoint's own files declare ---- */
+
+static bool has_deltas(const int *delta_from, int width)
+{
+    for (int i = 0; delta_from && i < width; i++)
+        if (delta_from[i] >= 0)
+            return true;
+    return false;
+}
+
+void review_declare(reader *r, const recipe *own)
+{
+    r->declared.state_in_prompt = strstr(own->prompt.template, "{state}") != NULL;
+    r->declared.delta_from = own->actions.delta_from;
+    r->declared.width = own->actions.width;
+    r->declared.deltas = has_deltas(own->actions.delta_from, own->actions.width);
+}
+
+static bool drops_deltas(const reader *r)
+{
+    const recipe_actions *actions = &r->recipe->actions;
+    if (!has_deltas(actions->delta_from, actions->width))
+        return r->declared.deltas;
+    for (int i = 0; r->declared.delta_from && i < MIN(r->declared.width, actions->width); i++)
+        if (r->declared.delta_from[i] >= 0 && actions->delta_from[i] < 0)
+            return true;
+    return false;
+}
+
+static const char *dropped_state(const reader *r)
+{
+    if (r->declared.state_in_prompt && !strstr(r->recipe->prompt.template, "{state}"))
+        return "the checkpoint was trained with the state in its prompt, but the recipe's prompt.template has no "
+               "{state}, so the policy would not know where the robot is; use the checkpoint's own template";
+    bool network_reads_state =
+        tensor_set_find(r->weights, "state_proj.weight") || tensor_set_find(r->weights, "prefix_state_proj.weight");
+    if (network_reads_state && r->recipe->state.part_count == 0)
+        return "the network reads a state, but the recipe's state.parts is empty, so the policy would not know where "
+               "the robot is; list the state's parts";
+    return NULL;
+}
+
+void review_dropped(reader *r)
+{
+    r->out->dropped_state = dropped_state(r);
+    if (drops_deltas(r))
+        r->out->dropped_deltas = "the checkpoint's actions are offsets from the state, but the recipe's "
+                                 "actions.delta_from does not add it to all of them, so the robot would take offsets "
+                                 "for positions; use the checkpoint's own";
+}

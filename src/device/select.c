@@ -123,6 +123,10 @@ bool devices_choose(const backend *const *all, const char *name, const logger *l
         if (!devices_list(all, memory, chosen, err))
             return false;
         keep_automatic(chosen);
+        for (int i = 0; i < chosen->missing_count; i++) /* one that is there, but that this process may not use */
+            if (chosen->missing[i].why.code == PIRUN_BAD_ARGUMENT)
+                log_warning(log, "%s is passed over: %s", chosen->missing[i].backend->name,
+                            chosen->missing[i].why.message);
         return true;
     }
     device_request request;

@@ -102,6 +102,51 @@ static bool load_on_first_that_works(onnx_session *s, const char *path, provider
     return true;
 }
 
+static bool open_data_files(onnx_session *s, const char *path, const onnx_outline *outline, arena *memory,
+                            pirun_error *err)
+{
+    s->mapped = arena_alloc(memory, (size_t)outline->data_file_count, sizeof(const input_file *), err);
+    for (int i = 0; s->mapped && i < outline->data_file_count; i++) {
+        s->mapped[i] = file_open_in(memory, path_join(path_parent(path).s, outline->data_files[i].name).s, err);
+        if (!s->mapped[s->mapped_count++])
+            return false;
+    }
+    return s->mapped != NULL;
+}
+
+static bool check_data_files(const onnx_session *s, pirun_error *err)
+{
+    for (int i = 0; i < s->mapped_count; i++)
+        if (!file_check_unchanged(s->mapped[i], err))
+            return false;
+    return true;
+}
+
+/* ONNX Runtime maps the data files. Overwriting one would mix two policies' weights, and cutting it would kill the
+ * process. Where the mappings cannot be replaced, each run checks the files instead. */
+static bool detach_data_files(onnx_session *s, pirun_error *err)
+{
+    for (int i = 0; i < s->mapped_count; i++)
+        if (!pages_detach_file(s->mapped[i]->path, err))
+            return err->code == PIRUN_UNSUPPORTED;
+    bool unchanged = check_data_files(s, err);
+    s->mapped_count = 0;
+    return unchanged;
+}
+
+static bool load_and_detach(onnx_session *s, const char *path, provider_list *list, const onnx_settings *settings,
+                            arena *memory, pirun_error *err)
+{
+    /* Another load of the same files would unmap some of them meanwhile. */
+    static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&loading);
+    bool ok = open_data_files(s, path, settings->outline, memory, err) &&
+              load_on_first_that_works(s, path, list, settings, err) &&
+              (!s->session || (arena_defer(memory, s->api.release_session, s->session, err) && detach_data_files(s, err)));
+    pthread_mutex_unlock(&loading);
+    return ok;
+}
+
 bool onnx_session_open(const char *path, const onnx_settings *settings, arena *memory, onnx_session *s,
                        pirun_error *err)
 {
@@ -110,13 +155,13 @@ bool onnx_session_open(const char *path, const onnx_settings *settings, arena *m
     if (!providers_parse(settings->providers, settings->provider_options, memory, &list, err) ||
         !ort_api_open(settings->library, &s->api, err) || !open_environment(s, memory, err))
         return false;
-    bool ok = load_on_first_that_works(s, path, &list, settings, err);
+    bool ok = load_and_detach(s, path, &list, settings, memory, err);
     for (int i = 0; ok && i < s->used_count; i++)
         s->fixes_defaults = s->fixes_defaults || (settings->optional_inputs && !s->used[i]->by_node);
     if (s->fixes_defaults)
         log_warning(settings->log, "with this provider the optional inputs keep their defaults, so a missing camera "
                                    "and real-time chunking are refused; export with --require-inputs to allow them");
-    return ok && (!s->session || arena_defer(memory, s->api.release_session, s->session, err));
+    return ok;
 }
 
 void *onnx_bind(const onnx_session *s, const onnx_port *port, arena *memory, onnx_bindings *bound, pirun_error *err)
@@ -137,9 +182,13 @@ void *onnx_bind(const onnx_session *s, const onnx_port *port, arena *memory, onn
 bool onnx_session_run(const onnx_session *s, onnx_bindings *bound, pirun_error *err)
 {
     size_t inputs = (size_t)bound->count - 1;
+    if (!check_data_files(s, err))
+        return false;
     pthread_mutex_lock(s->turn);
     ort_status *status = s->api.run(s->session, NULL, bound->names, bound->values, inputs, bound->names + inputs, 1,
                                     bound->values + inputs);
     pthread_mutex_unlock(s->turn);
-    return ort_ok(&s->api, status, PIRUN_DEVICE_ERROR, err) || fail_in(err, "ONNX Runtime failed");
+    if (!ort_ok(&s->api, status, PIRUN_DEVICE_ERROR, err))
+        return fail_in(err, "ONNX Runtime failed");
+    return check_data_files(s, err);
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/log.h"
+#include "onnx/outline.h"
 #include "onnx/providers.h"
-#include "onnx/schema.h"
 
 #include <pthread.h>
 
@@ -14,6 +14,7 @@ typedef struct {
     bool strict;                              /* a fallback is an error */
     bool plan_only;                           /* choose the providers, but load nothing; the result cannot run */
     bool optional_inputs;                     /* the model has some */
+    const onnx_outline *outline;
     const logger *log;
 } onnx_settings;
 
@@ -27,6 +28,8 @@ typedef struct {
     int used_count; /* the last is the CPU */
     int threads;
     bool fixes_defaults; /* a provider may ignore what is given for an optional input */
+    const input_file **mapped; /* data files that it may still read, and that must therefore not change */
+    int mapped_count;
 } onnx_session;
 
 /* It closes with the arena. */

@@ -1,6 +1,7 @@
 /* One call: prepare, run the network, finish. */
 #include "base/platform.h"
 #include "policy/policy.h"
+#include "process/request.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 struct pirun_context {
     arena memory;
     const pirun_policy *policy;
+    guard guard;
     observation *observation;
     void *session;
     atomic_bool busy;
@@ -33,7 +35,8 @@ static pirun_context *open_context(const pirun_policy *policy, pirun_watch_fn *w
     if (!c)
         return (void)fail_no_memory(err), NULL;
     c->policy = policy;
-    c->observation = observation_open(policy->processor, &c->memory, err);
+    c->guard.rules = policy->guard;
+    c->observation = observation_open(policy->processor, &c->guard, &c->memory, err);
     const runner *r = policy->runner;
     if (c->observation)
         c->session = watch && r->open_watched_session ? r->open_watched_session(r, watch, user, &c->memory, err)
@@ -60,6 +63,11 @@ pirun_status pirun_context_open(const pirun_policy *policy, pirun_context **cont
     return pirun_context_open_watched(policy, NULL, NULL, context, error);
 }
 
+void context_leave_logging(pirun_context *context)
+{
+    context->guard.quiet = true;
+}
+
 void pirun_context_close(pirun_context *context)
 {
     if (context)
@@ -67,9 +75,8 @@ void pirun_context_close(pirun_context *context)
     free(context);
 }
 
-static bool infer(pirun_context *c, const pirun_request *request, float *actions, pirun_error *err)
+static bool run_stages(pirun_context *c, const pirun_request *request, float *actions, pirun_error *err)
 {
-    c->inputs = NULL;
     c->times = (stage_times){0};
     double start = platform_seconds();
     const network_inputs *inputs = observation_prepare(c->observation, request, err);
@@ -86,6 +93,20 @@ static bool infer(pirun_context *c, const pirun_request *request, float *actions
     stage_times_add(&c->times, "finish", platform_seconds() - computed);
     c->inputs = inputs;
     return true;
+}
+
+static bool infer(pirun_context *c, const pirun_request *given, float *actions, pirun_error *err)
+{
+    pirun_request request;
+    c->inputs = NULL;
+    c->guard.warnings.count = 0;
+    c->guard.refusal = NULL;
+    if (!request_read(given, &request, err))
+        return false;
+    guard_begin(&c->guard, &request);
+    bool ok = run_stages(c, &request, actions, err);
+    guard_end(&c->guard);
+    return ok;
 }
 
 static bool check_call(const pirun_context *c, const pirun_request *request, const float *actions, size_t capacity,
@@ -111,6 +132,18 @@ pirun_status pirun_infer(pirun_context *context, const pirun_request *request, f
         atomic_store(&context->busy, false);
     }
     return report_status(ok, &err, error);
+}
+
+const pirun_warning *pirun_context_warnings(const pirun_context *context, size_t *count)
+{
+    if (count)
+        *count = context->guard.warnings.count;
+    return context->guard.warnings.items;
+}
+
+const char *pirun_context_refusal(const pirun_context *context)
+{
+    return context->guard.refusal;
 }
 
 const int32_t *pirun_context_tokens(const pirun_context *context, size_t *count)

@@ -2,6 +2,8 @@
 #include "device/select.h"
 #include "policy/policy.h"
 
+#include <inttypes.h>
+
 char *print_and_delete(cJSON *json, pirun_error *err)
 {
     char *printed = json ? json_print(json, err) : NULL;
@@ -28,6 +30,13 @@ char *policy_describe(const pirun_policy *policy, pirun_error *err)
     cJSON_AddStringToObject(json, "framework", c->framework);
     cJSON_AddItemToObject(json, "tokenizer", c->tokenizer ? cJSON_CreateString(c->tokenizer) : cJSON_CreateNull());
     policy->runner->describe(policy->runner, json);
+    if (policy->fingerprint)
+        cJSON_AddStringToObject(json, "fingerprint", text_format("%016" PRIx64, policy->fingerprint).s);
+    cJSON_AddNumberToObject(json, "own_steps", c->own_steps ? c->own_steps : c->recipe.sampling.steps);
+    cJSON *allowed = cJSON_AddArrayToObject(json, "allow");
+    for (int kind = 0; allowed && kind < CHECK_ALLOWABLE_COUNT; kind++)
+        if (policy->options.allowed >> kind & 1)
+            cJSON_AddItemToArray(allowed, cJSON_CreateString(CHECK_CODES[kind]));
     cJSON *assumptions = cJSON_AddArrayToObject(json, "assumptions");
     for (int i = 0; i < c->assumption_count; i++)
         cJSON_AddItemToArray(assumptions, cJSON_CreateString(c->assumptions[i]));

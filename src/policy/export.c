@@ -13,6 +13,8 @@ static bool name_cameras(const recipe *r, const char *names, bool *wanted, pirun
     text list = text_format("%s", names), known = {""};
     for (int slot = 0; slot < r->camera_count; slot++)
         text_list(&known, r->cameras[slot].name);
+    if (!names[strspn(names, ",")])
+        return fail(err, PIRUN_BAD_ARGUMENT, "--cameras is empty; the policy needs at least one camera");
     char *rest = NULL;
     for (const char *key = strtok_r(list.s, ",", &rest); key; key = strtok_r(NULL, ",", &rest)) {
         int slot = 0;
@@ -46,13 +48,15 @@ static bool choose_cameras(pirun_policy *p, text *left_out, pirun_error *err)
         if (camera.required)
             return fail(err, PIRUN_BAD_ARGUMENT, "--cameras leaves out %s, which the policy requires", camera.name);
         text_list(left_out, camera.name);
-        log_message(&p->options.log, camera.spare ? PIRUN_LOG_INFO : PIRUN_LOG_WARNING, "camera %s is left out, %s",
-                    camera.name,
-                    camera.spare ? "as it was empty in training; --cameras all keeps it"
-                                 : "although the policy was trained with it");
+        text doubt = text_format("camera %s is left out, although the policy was trained with it", camera.name);
+        if (camera.spare)
+            log_info(&p->options.log, "camera %s is left out, as it was empty in training; --cameras all keeps it",
+                     camera.name);
+        else if (!guard_refuse_policy(p->guard, CHECK_MISSING_CAMERA, doubt.s, err))
+            return false;
     }
     r->camera_count = kept;
-    return kept > 0 || fail(err, PIRUN_BAD_ARGUMENT, "--cameras is empty; the policy needs at least one camera");
+    return true;
 }
 
 static bool name_rtc_modes(const char *names, bool *guided, bool *trained, pirun_error *err)
@@ -111,6 +115,9 @@ static contract choose_contract(const pirun_policy *p, const graph *g, bool guid
     origin->optional = text_equal(p->checkpoint.framework, "OpenTau");
     for (int i = 0; p->options.export_require_inputs && i < CONTRACT_PORTS; i++)
         c.ports[i].optional = false;
+    const recipe_limits *limits = &p->checkpoint.recipe.limits;
+    if (limits->low.values || limits->high.values || limits->max_step.values)
+        log_warning(&p->options.log, "the recipe's limits hold only when pirun runs the export, not in its graph");
     if (origin->name && origin->optional)
         log_warning(&p->options.log, "unless the input robot_state is given, the output `actions` has deltas, as "
                                      "OpenTau's export does; pirun itself always adds the state");

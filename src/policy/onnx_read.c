@@ -255,9 +255,7 @@ bool onnx_policy_read(pirun_policy *p, const char *path, pirun_error *err)
         return fail_in(err, "%s does not fit %s", path, source->own ? "its own recipe" : p->checkpoint.folder);
     p->onnx = source;
     p->checkpoint.folder = kept;
-    if (p->tokenizer)
-        p->processor = processor_open(r, p->tokenizer, p->model.shape.vocabulary, &p->options.log, &p->memory, err);
-    return p->processor || !p->tokenizer;
+    return policy_open_processing(p, err);
 }
 
 static void describe_ports(const onnx_port *ports, int count, cJSON *list)

@@ -214,6 +214,7 @@ const runner *onnx_runner_open(pirun_policy *policy, pirun_error *err)
         .threads = o->threads,
         .strict = o->strict,
         .plan_only = o->checkpoint.inspecting,
+        .outline = &policy->onnx->outline,
         .log = &o->log,
     };
     for (int i = 0; i < CONTRACT_PORTS; i++)

@@ -14,7 +14,20 @@ void pirun_free(void *memory)
     free(memory);
 }
 
-static bool open_processor(pirun_policy *p, int vocabulary, pirun_error *err)
+bool policy_open_processing(pirun_policy *p, pirun_error *err)
+{
+    const checkpoint *c = &p->checkpoint;
+    check_set allowed = p->options.checkpoint.inspecting ? ALL_ALLOWABLE : p->options.allowed;
+    p->guard = guard_rules_open(&c->recipe, allowed, &p->options.log, &p->memory, err);
+    if (!p->guard || (c->dropped_state && !guard_refuse_policy(p->guard, CHECK_DROPPED_STATE, c->dropped_state, err)) ||
+        (c->dropped_deltas && !guard_refuse_policy(p->guard, CHECK_DROPPED_DELTAS, c->dropped_deltas, err)))
+        return false;
+    if (p->tokenizer)
+        p->processor = processor_open(p->guard, p->tokenizer, p->model.shape.vocabulary, &p->memory, err);
+    return p->processor || !p->tokenizer;
+}
+
+static bool read_tokenizer(pirun_policy *p, pirun_error *err)
 {
     if (!p->checkpoint.tokenizer)
         return true;
@@ -27,8 +40,7 @@ static bool open_processor(pirun_policy *p, int vocabulary, pirun_error *err)
                     "%s: by its %s a prompt is not BOS and the text, cut at its end, and pirun lacks other forms; if "
                     "training did not use that, give the tokenizer with --tokenizer",
                     p->checkpoint.tokenizer, setting);
-    p->processor = processor_open(&p->checkpoint.recipe, p->tokenizer, vocabulary, &p->options.log, &p->memory, err);
-    return p->processor != NULL;
+    return true;
 }
 
 static bool read_model(pirun_policy *p, const char *path, pirun_error *err)
@@ -43,7 +55,7 @@ static bool read_model(pirun_policy *p, const char *path, pirun_error *err)
     p->model = (model){.weights = &c->weights, .recipe = &c->recipe};
     if (!model_read_shape(&c->weights, &p->model.shape, err))
         return fail_in(err, "%s", c->folder);
-    if (!open_processor(p, p->model.shape.vocabulary, err))
+    if (!read_tokenizer(p, err) || !policy_open_processing(p, err))
         return false;
     if (p->processor) {
         p->model.state_lead = processor_state_lead(p->processor);
@@ -71,7 +83,7 @@ static pirun_policy *open_policy(const char *path, const pirun_options *options,
     pirun_policy *p = policy_read(path, options, inspecting, err);
     if (p)
         p->runner = p->onnx ? onnx_runner_open(p, err) : native_runner_open(p, err);
-    if (p && p->runner)
+    if (p && p->runner && (inspecting || policy_take_fingerprint(p, err)))
         p->description = policy_describe(p, err);
     if (p && p->description)
         return p;

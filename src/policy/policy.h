@@ -33,19 +33,30 @@ struct pirun_policy {
     arena memory;
     pirun_options options;
     checkpoint checkpoint;
+    guard_rules *guard;
     const tokenizer *tokenizer; /* NULL only when inspecting */
     processor *processor;       /* likewise */
     model model;
     const struct onnx_source *onnx; /* NULL for a checkpoint; else `model` is not for use */
     const runner *runner;
+    uint64_t fingerprint; /* 0 when inspecting */
     char *description;
 };
 
 /* Reads a checkpoint as far as the model, and compiles nothing. Close it with pirun_policy_close. */
 pirun_policy *policy_read(const char *path, const pirun_options *options, bool inspecting, pirun_error *err);
 
+/* Once the checkpoint's recipe is settled: opens the guard, and if there is a tokenizer, the processor. */
+bool policy_open_processing(pirun_policy *policy, pirun_error *err);
+
+/* context.c: for a queue, which logs the context's warnings with its own. */
+void context_leave_logging(pirun_context *context);
+
 /* native.c: compiles the model for a device. */
 const runner *native_runner_open(pirun_policy *policy, pirun_error *err);
+
+/* fingerprint.c: a hash that is the same for every copy of a policy, whatever machine, device or precision runs it. */
+bool policy_take_fingerprint(pirun_policy *policy, pirun_error *err);
 
 /* describe.c: JSON for free(). */
 char *policy_describe(const pirun_policy *policy, pirun_error *err);

@@ -4,7 +4,13 @@
 
 #include <stdlib.h>
 
-typedef enum { SETTING_TEXT, SETTING_LINES /* each value adds one */, SETTING_COUNT, SETTING_FLAG } setting_kind;
+typedef enum {
+    SETTING_TEXT,
+    SETTING_LINES,  /* each value adds one */
+    SETTING_CHECKS, /* each value adds some */
+    SETTING_COUNT,
+    SETTING_FLAG
+} setting_kind;
 
 #define CHECKPOINT(field) #field, offsetof(pirun_options, checkpoint.field)
 #define OWN(field) #field, offsetof(pirun_options, field)
@@ -28,6 +34,7 @@ static const struct setting {
     {CHECKPOINT(default_prompt), SETTING_TEXT, 0},
     {CHECKPOINT(ignore_tensors), SETTING_TEXT, 0},
     {CHECKPOINT(raw), SETTING_FLAG, 0},
+    {"allow", offsetof(pirun_options, allowed), SETTING_CHECKS, 0},
     {OWN(device), SETTING_TEXT, 0},
     {OWN(compile_mode), SETTING_TEXT, 0},
     {OWN(precision), SETTING_TEXT, 0},
@@ -44,17 +51,6 @@ static const struct setting {
     {OWN(export_require_inputs), SETTING_FLAG, 0},
     {OWN(export_external_data), SETTING_FLAG, 0},
 };
-
-pirun_status report_status(bool succeeded, const pirun_error *err, pirun_error *error)
-{
-    if (error && succeeded) {
-        error->code = PIRUN_OK;
-        error->message[0] = '\0';
-    } else if (error) {
-        *error = *err;
-    }
-    return succeeded ? PIRUN_OK : err->code;
-}
 
 pirun_options *pirun_options_new(void)
 {
@@ -107,6 +103,8 @@ static bool store(pirun_options *options, const struct setting *s, const char *v
         return check_text(s->name, value, err) && keep_text(options, value, field_of(options, s), err);
     if (s->kind == SETTING_LINES)
         return add_line(options, value, field_of(options, s), err);
+    if (s->kind == SETTING_CHECKS)
+        return checks_parse(value, field_of(options, s), err);
     if (s->kind == SETTING_FLAG && !text_to_bool(value, &flag))
         return fail(err, PIRUN_BAD_ARGUMENT, "%s must be true or false, not \"%s\"", s->name, value);
     if (s->kind == SETTING_COUNT && !(text_to_integer(value, &count) && count >= 1 && count <= s->limit))

@@ -3,11 +3,13 @@
 
 #include "checkpoint/checkpoint.h"
 #include "device/program.h"
+#include "guard/checks.h"
 
 struct pirun_options {
     arena memory; /* owns the strings */
     checkpoint_settings checkpoint;
     const char *device, *compile_mode, *precision, *cache_dir;
+    check_set allowed;
     int threads;
     bool strict, time_stages;
     const char *provider, *provider_option, *onnxruntime; /* provider_option has a line for each time it was set */
@@ -21,6 +23,3 @@ struct pirun_options {
 
 /* `from` may be NULL, for the defaults. Free the copy with arena_free(&to->memory). */
 bool options_copy(const pirun_options *from, pirun_options *to, pirun_error *err);
-
-/* For the public functions, whose caller may pass no `error`. */
-pirun_status report_status(bool succeeded, const pirun_error *err, pirun_error *error);

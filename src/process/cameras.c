@@ -1,6 +1,5 @@
 /* Gives each picture the slot that its camera had in training. */
 #include "process/observation.h"
-#include "process/request.h"
 
 enum { ABSENT = -1 };
 
@@ -59,9 +58,11 @@ bool prepare_cameras(observation *o, const pirun_request *request, pirun_error *
     size_t values = CHANNELS * (size_t)r->images.size * (size_t)r->images.size;
     inputs->camera_count = 0;
     for (int slot = 0; slot < r->camera_count; slot++) {
-        if (images[slot] == ABSENT && !r->cameras[slot].spare)
-            warn_once(o, WARNING_MISSING_CAMERA + slot, "camera %s is missing, so the policy acts without it",
-                      r->cameras[slot].name);
+        const recipe_camera *camera = &r->cameras[slot];
+        if (images[slot] == ABSENT && !camera->spare &&
+            !guard_refuse(o->guard, CHECK_MISSING_CAMERA, camera->name, err,
+                          "camera %s is missing, but the policy was trained with it", camera->name))
+            return false;
         if (images[slot] == ABSENT)
             continue;
         pirun_image image = request_image(request, (size_t)images[slot]);
@@ -69,6 +70,7 @@ bool prepare_cameras(observation *o, const pirun_request *request, pirun_error *
         if (!picture_from_image(&image, &from, err))
             return fail_in(err, "camera %s", image.key);
         resize(o->resizer, &from, inputs->pixels + (size_t)inputs->camera_count * values);
+        guard_frame(o->guard, slot, &from);
         inputs->camera_slots[inputs->camera_count++] = slot;
     }
     return true;

@@ -74,9 +74,13 @@ static bool convert_row(observation *o, const float *given, pirun_rtc_mode mode,
                                 o->row[i]);
     }
     robot_action_to_policy(r->robot, o->row);
+    for (int i = 0; actions->delta_from && i < actions->width; i++)
+        if (actions->delta_from[i] >= 0)
+            o->row[i] -= o->state.values[actions->delta_from[i]];
+    if (!guard_previous_row(o->guard, o->row, err))
+        return false;
     for (int i = 0; i < actions->width; i++) {
-        bool relative = actions->delta_from && actions->delta_from[i] >= 0;
-        out[i] = (float)normalize_previous(r, i, o->row[i] - (relative ? o->state[actions->delta_from[i]] : 0));
+        out[i] = (float)normalize_previous(r, i, o->row[i]);
         if (!isfinite(out[i]))
             return fail_request(err, "column %s is not finite once it is normalised",
                                 column_label(actions->names, i).s);
@@ -119,21 +123,20 @@ static double pull_of(pirun_rtc_schedule schedule, int row, int start, int end)
 static void use_as_guidance(observation *o, const pirun_request *request, int rows)
 {
     const recipe_sampling *defaults = &o->recipe->sampling;
-    int end = MIN(request->rtc_horizon > 0 ? request->rtc_horizon : defaults->rtc_horizon, rows);
+    int horizon = request->rtc_horizon > 0 ? request->rtc_horizon : defaults->rtc_horizon;
+    /* A pull that ended before the row at which the new chunk takes over would let the robot jump there. */
+    int end = MIN(MAX(horizon, request->delay), rows);
     pirun_rtc_schedule schedule = request->rtc_schedule ? request->rtc_schedule : defaults->rtc_schedule;
     for (int row = 0; row < end; row++)
         o->inputs.pull[row] = (float)pull_of(schedule, row, MIN(request->delay, end), end);
-    o->inputs.guidance = (float)(request->rtc_guidance > 0 ? request->rtc_guidance : defaults->rtc_guidance);
+    /* A step closes gain / steps of the distance to the previous chunk, so a higher gain would overshoot. */
+    double guidance = request->rtc_guidance > 0 ? request->rtc_guidance : defaults->rtc_guidance;
+    o->inputs.guidance = (float)fmin(guidance, defaults->steps);
     if (request->delay > rows || request->delay >= o->recipe->actions.horizon)
-        warn_once(o, WARNING_LATE,
-                  "a delay of %d rows uses up the %d left of the previous chunk, so the robot will "
-                  "stall; ask earlier, lower the control rate or use a faster device",
-                  request->delay, rows);
-    else if (request->delay > end)
-        warn_once(o, WARNING_JUMP,
-                  "a delay of %d rows is past the %d that are held to the previous chunk, so the robot may jump; "
-                  "raise rtc_horizon",
-                  request->delay, end);
+        guard_warn(o->guard, CHECK_LONG_DELAY, "",
+                   "a delay of %d rows uses up the %d left of the previous chunk, so the robot will stall; ask earlier, "
+                   "lower the control rate or use a faster device",
+                   request->delay, rows);
 }
 
 bool prepare_chunking(observation *o, const pirun_request *request, pirun_error *err)

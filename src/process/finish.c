@@ -5,25 +5,60 @@
 
 #include <math.h>
 
+void prepare_steps(observation *o, const pirun_request *request)
+{
+    const recipe *r = o->recipe;
+    size_t width = (size_t)r->actions.width;
+    for (int i = 0; i < r->actions.width; i++) {
+        int joint = r->actions.delta_from && r->actions.delta_from[i] >= 0 ? r->actions.delta_from[i] : i;
+        bool is_known = r->limits.first_step == FIRST_STEP_FROM_STATE && joint < o->state.width;
+        o->before_first[i] = is_known ? (float)o->state.given[joint] : NAN;
+    }
+    /* A moving arm lags its targets, so a chunk that continues another is measured against that. */
+    if (request->previous_rows > 0)
+        memcpy(o->before_first, request->previous, width * sizeof(float));
+    o->takeover_row = MIN(request->delay, (int)request->previous_rows);
+    if (o->takeover_row > 0)
+        memcpy(o->before_takeover, request->previous + (size_t)(o->takeover_row - 1) * width, width * sizeof(float));
+}
+
+static bool fail_not_finite(const recipe_actions *actions, int column, pirun_error *err)
+{
+    return fail(err, PIRUN_NOT_FINITE,
+                "action %s is not finite, so none are returned; check the state's units and the checkpoint, or try "
+                "precision f32",
+                column_label(actions->names, column).s);
+}
+
 static bool finish_row(const observation *o, const float *in, float *out, pirun_error *err)
 {
     const recipe *r = o->recipe;
     const recipe_actions *actions = &r->actions;
     for (int i = 0; i < actions->width; i++) {
         o->row[i] = unnormalize(&actions->normalization, r->float64, i, in[i]);
-        if (actions->delta_from && actions->delta_from[i] >= 0)
-            o->row[i] = rounded(r->float64, o->row[i] + o->state[actions->delta_from[i]]);
+        if (!isfinite(o->row[i]))
+            return fail_not_finite(actions, i, err);
     }
+    if (!guard_action_row(o->guard, o->row, err))
+        return false;
+    for (int i = 0; actions->delta_from && i < actions->width; i++)
+        if (actions->delta_from[i] >= 0)
+            o->row[i] = rounded(r->float64, o->row[i] + o->state.values[actions->delta_from[i]]);
     robot_action_from_policy(r->robot, o->row);
     for (int i = 0; i < actions->width; i++) {
         out[i] = (float)o->row[i];
         if (!isfinite(out[i]))
-            return fail(err, PIRUN_NOT_FINITE,
-                        "action %s is not finite, so none are returned; check the state's units and the checkpoint, or "
-                        "try precision f32",
-                        column_label(actions->names, i).s);
+            return fail_not_finite(actions, i, err);
     }
     return true;
+}
+
+/* The row that the robot will have played just before this one. */
+static const float *row_before(const observation *o, size_t row)
+{
+    if (row == 0)
+        return o->before_first;
+    return row == (size_t)o->takeover_row ? o->before_takeover : o->actions + (row - 1) * (size_t)o->recipe->actions.width;
 }
 
 bool observation_finish(observation *o, const float *chunk, float *actions, pirun_error *err)
@@ -32,9 +67,12 @@ bool observation_finish(observation *o, const float *chunk, float *actions, piru
     size_t rows = (size_t)shape->horizon, width = (size_t)shape->width;
     if (!o->prepared)
         return fail(err, PIRUN_INTERNAL_ERROR, "a chunk came without a prepared request");
-    for (size_t row = 0; row < rows; row++)
-        if (!finish_row(o, chunk + row * (size_t)shape->padded_width, o->actions + row * width, err))
+    for (size_t row = 0; row < rows; row++) {
+        float *out = o->actions + row * width;
+        if (!finish_row(o, chunk + row * (size_t)shape->padded_width, out, err) ||
+            !guard_limits(o->guard, out, row_before(o, row), err))
             return fail_in(err, "row %zu of the chunk", row);
+    }
     memcpy(actions, o->actions, rows * width * sizeof *actions);
     return true;
 }

@@ -7,7 +7,7 @@
 
 enum { PICTURE_MAX_SIDE = 8192, CHANNELS = 3 };
 
-typedef struct {
+typedef struct picture_view {
     const unsigned char *channels[CHANNELS]; /* the first pixel's red, green and blue */
     size_t pixel_step, row_step;             /* in bytes */
     int width, height;

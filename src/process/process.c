@@ -1,8 +1,10 @@
+#include "process/normalize.h"
 #include "process/observation.h"
-#include "process/request.h"
+
+#include <math.h>
 
 /* Added tokens may lie past the table, as PaliGemma's <image> does. A prompt that yields one is refused. */
-static bool check_vocabulary(const tokenizer *t, int vocabulary, const logger *log, pirun_error *err)
+static bool check_vocabulary(const tokenizer *t, int vocabulary, guard_rules *rules, pirun_error *err)
 {
     int size = tokenizer_size(t);
     if (tokenizer_size_without_added(t) > vocabulary || tokenizer_bos(t) >= vocabulary)
@@ -10,12 +12,13 @@ static bool check_vocabulary(const tokenizer *t, int vocabulary, const logger *l
                     "the tokenizer has %d tokens, but the checkpoint's token table has only %d; give the tokenizer "
                     "that it was trained with",
                     size, vocabulary);
-    if (size < vocabulary)
-        log_warning(log,
-                    "the tokenizer has %d tokens, but the checkpoint's token table has %d; check that it is the one "
-                    "used in training",
-                    size, vocabulary);
-    return true;
+    int padding = vocabulary / 1000; /* PaliGemma's table is also found rounded up to a multiple of 64 */
+    if (size + padding >= vocabulary)
+        return true;
+    text doubt = text_format("the tokenizer has %d tokens, but the checkpoint's token table has %d, so it is not the "
+                             "one used in training; give that with --tokenizer",
+                             size, vocabulary);
+    return guard_refuse_policy(rules, CHECK_TOKENIZER, doubt.s, err);
 }
 
 static bool encode_fragment(const processor *p, const char *fragment, token_list *tokens, arena *memory,
@@ -40,16 +43,15 @@ static bool encode_fragment(const processor *p, const char *fragment, token_list
     return fail_in(err, "the recipe's text around the state");
 }
 
-processor *processor_open(const recipe *r, const tokenizer *t, int vocabulary, const logger *log, arena *memory,
-                          pirun_error *err)
+processor *processor_open(guard_rules *rules, const tokenizer *t, int vocabulary, arena *memory, pirun_error *err)
 {
+    const recipe *r = rules->recipe;
     processor *p = arena_alloc(memory, 1, sizeof *p, err);
-    if (!p || !check_vocabulary(t, vocabulary, log, err))
+    if (!p || !check_vocabulary(t, vocabulary, rules, err))
         return NULL;
     p->recipe = r;
     p->tokenizer = t;
     p->vocabulary = vocabulary;
-    p->log = log;
     bool ok = encode_fragment(p, r->prompt.state_lead, &p->state_lead, memory, err) &&
               encode_fragment(p, r->prompt.state_trail, &p->state_trail, memory, err);
     return ok ? p : NULL;
@@ -79,14 +81,16 @@ static bool open_inputs(const recipe *r, network_inputs *inputs, arena *memory, 
     return inputs->pixels && inputs->tokens && inputs->state && inputs->noise && inputs->previous && inputs->pull;
 }
 
-observation *observation_open(processor *p, arena *memory, pirun_error *err)
+observation *observation_open(const processor *p, guard *g, arena *memory, pirun_error *err)
 {
     const recipe *r = p->recipe;
     size_t width = (size_t)r->actions.width;
     observation o = {
         .processor = p,
         .recipe = r,
-        .state = arena_alloc(memory, (size_t)r->state.padded_width, sizeof(double), err),
+        .guard = g,
+        .before_first = arena_alloc(memory, width, sizeof(float), err),
+        .before_takeover = arena_alloc(memory, width, sizeof(float), err),
         .normalized_state = arena_alloc(memory, (size_t)r->state.padded_width, sizeof(double), err),
         .resizer = resizer_open(&r->images, memory, err),
         .prompt = arena_alloc(memory, prompt_capacity(r), 1, err),
@@ -94,24 +98,34 @@ observation *observation_open(processor *p, arena *memory, pirun_error *err)
         .row = arena_alloc(memory, width, sizeof(double), err),
         .actions = arena_alloc(memory, (size_t)r->actions.horizon * width, sizeof(float), err),
     };
-    bool ok = o.state && o.normalized_state && o.resizer && o.prompt && o.tokenizer && o.row && o.actions &&
-              open_inputs(r, &o.inputs, memory, err);
+    bool ok = o.before_first && o.before_takeover && o.normalized_state && o.resizer && o.prompt && o.tokenizer && o.row && o.actions &&
+              robot_state_open(r, memory, &o.state, err) && open_inputs(r, &o.inputs, memory, err);
     return ok ? arena_copy(memory, &o, 1, sizeof o, err) : NULL;
+}
+
+static bool prepare_state(observation *o, const pirun_request *request, pirun_error *err)
+{
+    const recipe *r = o->recipe;
+    if (!robot_state_read(&o->state, request, o->guard, err))
+        return false;
+    for (int i = 0; i < r->state.padded_width; i++) {
+        bool scaled = i < o->state.width || r->state.padding == PAD_BEFORE_NORMALIZING;
+        o->normalized_state[i] = scaled ? normalize(&r->state.normalization, r->float64, i, o->state.values[i]) : 0;
+        o->inputs.state[i] = (float)o->normalized_state[i];
+        if (!isfinite(o->inputs.state[i]))
+            return fail_request(err,
+                                "state value %s is not finite once it is normalised; check its units and statistics",
+                                column_label(r->state.names, i).s);
+    }
+    return true;
 }
 
 const network_inputs *observation_prepare(observation *o, const pirun_request *request, pirun_error *err)
 {
-    pirun_request checked;
-    o->prepared = request_read(request, &checked, err) && prepare_state(o, &checked, err) &&
-                  prepare_prompt(o, &checked, err) && prepare_noise(o, &checked, err) &&
-                  prepare_chunking(o, &checked, err) && prepare_cameras(o, &checked, err);
-    return o->prepared ? &o->inputs : NULL;
-}
-
-text column_label(const char *const *names, int column)
-{
-    for (int i = 0; names && names[i]; i++)
-        if (i == column)
-            return text_format("%d (%.100s)", column, names[i]);
-    return text_format("%d", column);
+    o->prepared = prepare_state(o, request, err) && prepare_prompt(o, request, err) && prepare_noise(o, request, err) &&
+                  prepare_chunking(o, request, err) && prepare_cameras(o, request, err);
+    if (!o->prepared)
+        return NULL;
+    prepare_steps(o, request);
+    return &o->inputs;
 }

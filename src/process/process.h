@@ -1,9 +1,8 @@
 /* Carries out a recipe: a request becomes the network's inputs, and its output becomes actions in robot units. */
 #pragma once
 
-#include "base/log.h"
 #include "formats/tokenizer.h"
-#include "recipe/recipe.h"
+#include "guard/guard.h"
 
 /* All that a network gets, however it is run. Rows of actions are actions.padded_width wide. */
 typedef struct {
@@ -22,12 +21,11 @@ typedef struct {
     float guidance;  /* and the limit on each step's gain */
 } network_inputs;
 
-/* Shared by all callers. It keeps only which warnings it has given. */
+/* Shared by all callers. */
 typedef struct processor processor;
 
 /* `vocabulary` is the number of rows in the token table. The other arguments must outlive the result. */
-processor *processor_open(const recipe *r, const tokenizer *t, int vocabulary, const logger *log, arena *memory,
-                          pirun_error *err);
+processor *processor_open(guard_rules *rules, const tokenizer *t, int vocabulary, arena *memory, pirun_error *err);
 
 typedef struct {
     const int32_t *ids;
@@ -41,11 +39,11 @@ token_list processor_state_trail(const processor *p);
 /* One caller's buffers. Using it allocates nothing. */
 typedef struct observation observation;
 
-observation *observation_open(processor *p, arena *memory, pirun_error *err);
+observation *observation_open(const processor *p, guard *g, arena *memory, pirun_error *err);
 
-/* Checks and converts a request as the public API defines it, size tags included. The result holds until the next. */
+/* Checks and converts a request that has been through request_read and guard_begin. The result holds until the next. */
 const network_inputs *observation_prepare(observation *o, const pirun_request *request, pirun_error *err);
 
 /* Turns the network's chunk for the request last prepared into `horizon` rows of actions.width values. If one of them
- * is not finite it fails, and leaves `actions` alone. */
+ * is not finite or is refused by the guard, it fails and leaves `actions` alone. */
 bool observation_finish(observation *o, const float *chunk, float *actions, pirun_error *err);

@@ -52,9 +52,9 @@ static int bin_of(const recipe *r, double value)
 static char *write_state(char *out, const observation *o)
 {
     const recipe *r = o->recipe;
-    int count = r->prompt.padded_state ? r->state.padded_width : o->state_width;
+    int count = r->prompt.padded_state ? r->state.padded_width : o->state.width;
     for (int i = 0; i < count; i++) {
-        bool fixed = i >= o->state_width && r->prompt.padding_bin >= 0;
+        bool fixed = i >= o->state.width && r->prompt.padding_bin >= 0;
         int bin = fixed ? r->prompt.padding_bin : bin_of(r, o->normalized_state[i]);
         out += snprintf(out, sizeof " 255", i > 0 ? " %d" : "%d", bin);
     }
@@ -118,15 +118,16 @@ bool prepare_prompt(observation *o, const pirun_request *request, pirun_error *e
     if (!utf8_is_valid(task.data, task.size))
         return fail_request(err, "the prompt is not valid UTF-8; convert it from the encoding that it has");
     if (request->prompt && stripped(task).size == 0)
-        warn_once(o, WARNING_EMPTY_TASK, "the prompt is empty, so the policy acts without a task");
+        guard_warn(o->guard, CHECK_EMPTY_PROMPT, "", "the prompt is empty, so the policy acts without a task");
     o->inputs.tokens[0] = tokenizer_bos(o->processor->tokenizer);
     o->inputs.token_count = 1;
     int needed = 1 + append_tokens(o, fill_template(o, task));
     if (prompt->newline == NEWLINE_SEPARATE)
         needed += append_tokens(o, (bytes){"\n", 1});
-    if (needed > prompt->max_tokens)
-        warn_once(o, WARNING_TRUNCATED, "the prompt is truncated from %d tokens to the policy's %d%s; shorten the task",
-                  needed, prompt->max_tokens,
-                  strstr(prompt->template, "{state}") ? ", and the state is near its end" : "");
+    if (needed > prompt->max_tokens &&
+        !guard_refuse(o->guard, CHECK_TRUNCATED_PROMPT, "", err,
+                      "the prompt is truncated from %d tokens to the policy's %d%s; shorten the task", needed,
+                      prompt->max_tokens, strstr(prompt->template, "{state}") ? ", and the state is near its end" : ""))
+        return false;
     return check_tokens_in_table(o->processor, (token_list){o->inputs.tokens, o->inputs.token_count}, err);
 }

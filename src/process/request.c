@@ -13,8 +13,7 @@ static size_t size_tag(const void *item)
     return size;
 }
 
-/* `first` is the struct's size in the first release, and `known` its size in this one. */
-static bool check_grown_struct(const void *item, size_t first, size_t known, const char *type, pirun_error *err)
+static bool check_struct(const void *item, size_t first, size_t known, const char *type, pirun_error *err)
 {
     size_t size = size_tag(item);
     if ((size < known && size != first) || size > LARGEST_STRUCT)
@@ -27,9 +26,14 @@ static bool check_grown_struct(const void *item, size_t first, size_t known, con
     return true;
 }
 
-bool check_struct(const void *item, size_t known, const char *type, pirun_error *err)
+bool read_struct(const void *given, size_t first, size_t known, const char *type, void *into, pirun_error *err)
 {
-    return check_grown_struct(item, known, known, type, err);
+    if (!check_struct(given, first, known, type, err))
+        return false;
+    memset(into, 0, known);
+    memcpy(into, given, MIN(size_tag(given), known));
+    memcpy(into, &known, sizeof known);
+    return true;
 }
 
 static const void *item_at(const void *items, size_t index)
@@ -46,7 +50,7 @@ static bool check_array(const void *items, size_t count, size_t known, const cha
     for (size_t i = 0; i < count; i++) {
         if (size_tag(item_at(items, i)) != size_tag(items))
             return fail(err, PIRUN_BAD_ARGUMENT, "%s.size differs between items 0 and %zu; set it in each", type, i);
-        if (!check_struct(item_at(items, i), known, type, err))
+        if (!check_struct(item_at(items, i), known, known, type, err))
             return false;
     }
     return true;
@@ -56,11 +60,8 @@ bool request_read(const pirun_request *given, pirun_request *request, pirun_erro
 {
     if (!given)
         return fail(err, PIRUN_BAD_ARGUMENT, "the request is NULL");
-    if (!check_grown_struct(given, offsetof(pirun_request, rtc_mode), sizeof *given, "pirun_request", err))
+    if (!read_struct(given, offsetof(pirun_request, rtc_mode), sizeof *given, "pirun_request", request, err))
         return false;
-    *request = (pirun_request){0};
-    memcpy(request, given, MIN(size_tag(given), sizeof *request));
-    request->size = sizeof *request;
     return check_array(request->images, request->image_count, sizeof(pirun_image), "pirun_image", err) &&
            check_array(request->states, request->state_count, sizeof(pirun_state), "pirun_state", err);
 }

@@ -5,8 +5,11 @@
 
 enum { REQUEST_MAX_ITEMS = 128 };
 
-/* For a struct that has never grown. A later version's is accepted while its new fields keep their defaults. */
-bool check_struct(const void *item, size_t known, const char *type, pirun_error *err);
+#define fail_request(err, ...) fail(err, PIRUN_BAD_REQUEST, __VA_ARGS__)
+
+/* Checks a struct's tag and copies it; fields that it lacks become zero. `first` is its size in the first release, and
+ * `known` in this one. A later version's is accepted while its new fields keep their defaults. */
+bool read_struct(const void *given, size_t first, size_t known, const char *type, void *into, pirun_error *err);
 
 /* Checks the tags of a request and of its arrays' items, and copies it. Fields that it lacks become zero. */
 bool request_read(const pirun_request *given, pirun_request *request, pirun_error *err);

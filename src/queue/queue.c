@@ -1,107 +1,27 @@
-/* The action queue: a timeline, the chunk that is playing, and a thread that infers the next. */
-#include "base/numbers.h"
-#include "policy/policy.h"
-#include "process/chunking.h"
-#include "queue/snapshot.h"
-#include "queue/timeline.h"
+#include "queue/queue.h"
 
-#include <pthread.h>
-#include <signal.h>
+#include "base/platform.h"
+#include "process/chunking.h"
+
+#include <math.h>
 #include <stdlib.h>
 
-typedef enum { JOB_NONE, JOB_RUNNING, JOB_DONE, JOB_QUIT } job_state;
-
-struct pirun_queue {
-    arena memory;
-    const pirun_policy *policy;
-    size_t width, chunk_size;
-
-    /* The caller's alone. */
-    timeline timeline;
-    float *playing;
-    pirun_error failure;
-    bool occupied; /* a job has not been collected; after a reset it is one that the timeline has forgotten */
-    bool warned;
-
-    /* The thread's while the state is JOB_RUNNING. */
-    pirun_context *context;
-    snapshot observation;
-    float *previous, *result;
-    pirun_error outcome;
-
-    pthread_t thread;
-    pthread_mutex_t lock; /* guards `state`, and is never held for longer than that takes */
-    pthread_cond_t changed;
-    job_state state;
-};
-
-/* ---- The thread ---- */
-
-static void set_state(pirun_queue *q, job_state state)
-{
-    pthread_mutex_lock(&q->lock);
-    q->state = state;
-    pthread_cond_broadcast(&q->changed);
-    pthread_mutex_unlock(&q->lock);
-}
-
-/* Waits for one of the states whose bits are given. */
-static job_state await_state(pirun_queue *q, unsigned wanted)
-{
-    pthread_mutex_lock(&q->lock);
-    while (!(wanted >> q->state & 1))
-        pthread_cond_wait(&q->changed, &q->lock);
-    job_state state = q->state;
-    pthread_mutex_unlock(&q->lock);
-    return state;
-}
-
-static void *work(void *self)
-{
-    pirun_queue *q = self;
-    while (await_state(q, 1U << JOB_RUNNING | 1U << JOB_QUIT) == JOB_RUNNING) {
-        pirun_infer(q->context, &q->observation.request, q->result, q->chunk_size, &q->outcome);
-        set_state(q, JOB_DONE);
-    }
-    return NULL;
-}
-
-void pirun_queue_wait(pirun_queue *q)
-{
-    if (q)
-        await_state(q, ~(1U << JOB_RUNNING));
-}
-
-static void stop_thread(void *self)
-{
-    pirun_queue *q = self;
-    pirun_queue_wait(q);
-    set_state(q, JOB_QUIT);
-    pthread_join(q->thread, NULL);
-}
-
-static bool start_thread(pirun_queue *q, pirun_error *err)
-{
-    sigset_t all, before; /* signals are for the caller's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 8 * MIB); /* as for a main thread; drivers and interpreters expect it */
-    int problem = pthread_create(&q->thread, &attributes, work, q);
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return problem ? fail(err, PIRUN_OUT_OF_MEMORY, "cannot start the queue's thread: %s", strerror(problem))
-                   : arena_defer(&q->memory, stop_thread, q, err);
-}
+/* Its address tells threads apart. */
+static _Thread_local char this_thread;
 
 /* ---- Opening and closing ---- */
 
-static bool read_rules(const recipe *r, const pirun_queue_options *given, timeline_rules *rules, pirun_error *err)
+static bool read_options(pirun_queue *q, const pirun_queue_options *given, pirun_error *err)
 {
-    if (given && !check_struct(given, sizeof *given, "pirun_queue_options", err))
+    const recipe *r = q->recipe;
+    timeline_rules *rules = &q->timeline.rules;
+    pirun_queue_options options = {0};
+    if (given && !read_struct(given, offsetof(pirun_queue_options, max_gap), sizeof options, "pirun_queue_options",
+                              &options, err))
         return false;
-    pirun_queue_options options = given ? *given : (pirun_queue_options){0};
+    if (!(options.max_gap >= 0))
+        return fail(err, PIRUN_BAD_ARGUMENT, "max_gap is %g, but must be a number of seconds", options.max_gap);
+    q->pace.max_gap = options.max_gap;
     int horizon = r->actions.horizon, half = CEIL_DIV(horizon, 2);
     if (options.interval < 0 || options.interval > horizon)
         return fail(err, PIRUN_BAD_ARGUMENT, "the interval is %d, but must be from 1 to the chunk's %d rows",
@@ -116,99 +36,127 @@ static bool read_rules(const recipe *r, const pirun_queue_options *given, timeli
     return true;
 }
 
-static bool open_parts(pirun_queue *q, const pirun_queue_options *options, pirun_error *err)
+static void forget_episode(pirun_queue *q)
 {
-    if (!read_rules(&q->policy->checkpoint.recipe, options, &q->timeline.rules, err))
-        return false;
-    q->width = (size_t)pirun_policy_action_width(q->policy);
-    q->chunk_size = (size_t)pirun_policy_horizon(q->policy) * q->width;
-    q->playing = arena_alloc(&q->memory, 3 * q->chunk_size, sizeof(float), err);
-    if (!q->playing)
-        return false;
-    q->previous = q->playing + q->chunk_size;
-    q->result = q->previous + q->chunk_size;
-    return pirun_context_open(q->policy, &q->context, err) == PIRUN_OK && start_thread(q, err);
+    timeline_reset(&q->timeline);
+    q->playing_warnings.count = 0;
+    q->silence.code = PIRUN_OK;
+    for (size_t i = 0; i < q->width; i++)
+        q->last_action[i] = NAN;
 }
 
-static pirun_queue *open_queue(const pirun_policy *policy, const pirun_queue_options *options, pirun_error *err)
+bool queue_start(pirun_queue *q, const guard_rules *rules, pirun_infer_fn *infer, void *user,
+                 const pirun_queue_options *options, pirun_error *err)
 {
-    pirun_queue *q = calloc(1, sizeof *q);
-    if (!q)
-        return (void)fail_no_memory(err), NULL;
-    q->policy = policy;
-    pthread_mutex_init(&q->lock, NULL);
-    pthread_cond_init(&q->changed, NULL);
-    if (open_parts(q, options, err))
-        return q;
-    pirun_queue_close(q);
-    return NULL;
-}
-
-pirun_status pirun_queue_open(const pirun_policy *policy, const pirun_queue_options *options, pirun_queue **opened,
-                              pirun_error *error)
-{
-    pirun_error err;
-    if (!policy || !opened)
-        return report_status(fail(&err, PIRUN_BAD_ARGUMENT, "a policy and a place for the queue are needed"), &err,
-                             error);
-    *opened = open_queue(policy, options, &err);
-    return report_status(*opened != NULL, &err, error);
+    q->recipe = rules->recipe;
+    q->guard.rules = rules;
+    q->width = (size_t)q->recipe->actions.width;
+    size_t chunk_size = (size_t)q->recipe->actions.horizon * q->width;
+    q->playing = arena_alloc(&q->memory, chunk_size, sizeof(float), err);
+    q->last_action = arena_alloc(&q->memory, q->width, sizeof(float), err);
+    if (!q->playing || !q->last_action || !read_options(q, options, err) ||
+        !robot_state_open(q->recipe, &q->memory, &q->state, err))
+        return false;
+    forget_episode(q);
+    q->job = job_open(infer, user, chunk_size, &q->memory, err);
+    return q->job != NULL;
 }
 
 void pirun_queue_close(pirun_queue *q)
 {
-    if (!q)
-        return;
-    arena_free(&q->memory);
-    pirun_context_close(q->context);
-    snapshot_free(&q->observation);
-    pthread_cond_destroy(&q->changed);
-    pthread_mutex_destroy(&q->lock);
+    if (q)
+        arena_free(&q->memory);
     free(q);
+}
+
+/* ---- Time ---- */
+
+bool pirun_queue_wait_for(pirun_queue *q, double seconds)
+{
+    if (!q)
+        return true;
+    double start = platform_seconds();
+    bool idle = job_wait(q->job, seconds);
+    if (q->ticker == &this_thread)
+        q->waited_microseconds += (int64_t)(1e6 * (platform_seconds() - start));
+    return idle;
+}
+
+void pirun_queue_wait(pirun_queue *q)
+{
+    pirun_queue_wait_for(q, INFINITY);
+}
+
+/* The robot or its surroundings may have been moved meanwhile, and the rows would take it back with a jump. */
+static void drop_rows_after_gap(pirun_queue *q)
+{
+    double now = platform_seconds(), waited = 1e-6 * (double)atomic_exchange(&q->waited_microseconds, 0);
+    double seconds = now - q->last_tick - waited;
+    bool is_gap = q->last_tick > 0 && pace_is_gap(&q->pace, seconds);
+    q->last_tick = now;
+    q->ticker = &this_thread;
+    if (!is_gap || !(q->timeline.started || q->timeline.asked))
+        return;
+    forget_episode(q);
+    guard_warn(&q->guard, CHECK_QUEUE_GAP, "",
+               "%.1f s have passed since the last tick, so the queue has dropped its rows and starts afresh; for a "
+               "simulator, set max_gap to infinity",
+               seconds);
 }
 
 /* ---- Ticks ---- */
 
-static void collect(pirun_queue *q)
+static bool collect(pirun_queue *q, pirun_error *err)
 {
-    if (!q->occupied || await_state(q, ~0U) != JOB_DONE)
-        return;
+    const queue_job *job = q->job;
+    if (!q->occupied || !job_is_done(q->job))
+        return true;
     q->occupied = false;
     if (!q->timeline.asked)
-        return;
-    if (q->outcome.code != PIRUN_OK) {
-        q->failure = q->outcome;
-        return;
+        return true;
+    if (job->outcome.code == PIRUN_NO_ACTION) {
+        q->silence = job->outcome;
+        timeline_withdraw(&q->timeline);
+        return true;
     }
-    memcpy(q->playing, q->result, q->chunk_size * sizeof *q->playing);
+    if (job->outcome.code != PIRUN_OK) {
+        *err = job->outcome;
+        return false;
+    }
+    memcpy(q->playing, job->result, job->chunk_size * sizeof *q->playing);
+    q->playing_warnings.count = 0;
+    warnings_add_all(&q->playing_warnings, job->warnings.items, job->warnings.count);
+    q->silence.code = PIRUN_OK;
     timeline_receive(&q->timeline);
+    return true;
 }
 
 static void continue_from_playing(pirun_queue *q, pirun_request *request, int delay)
 {
     size_t values = (size_t)q->timeline.left * q->width;
-    request->previous = memcpy(q->previous, q->playing + q->chunk_size - values, values * sizeof *q->previous);
+    request->previous = memcpy(q->job->previous, q->playing + q->job->chunk_size - values, values * sizeof(float));
     request->previous_rows = (size_t)q->timeline.left;
     request->delay = delay;
-    if (request->rtc_mode == PIRUN_RTC_TRAINED)
-        return;
-    /* Guidance ends at rtc_horizon, and is of no use if that comes before the row where the chunk takes over. */
-    int usual = q->policy->checkpoint.recipe.sampling.rtc_horizon;
-    if (request->rtc_horizon == 0)
-        request->rtc_horizon = MAX(usual, 2 * delay);
-    else if (request->rtc_horizon > 0)
-        request->rtc_horizon = MAX(request->rtc_horizon, delay);
+    /* The delay is only a forecast, so the pull reaches past it. */
+    if (request->rtc_mode == PIRUN_RTC_GUIDED && request->rtc_horizon == 0)
+        request->rtc_horizon = MAX(q->recipe->sampling.rtc_horizon, 2 * delay);
 }
 
-static void start_job(pirun_queue *q, const pirun_request *seen)
+static bool ask_if_due(pirun_queue *q, const pirun_request *seen, pirun_error *err)
 {
-    if (!snapshot_take(&q->observation, seen, &q->failure))
-        return;
+    if (!seen || q->occupied || !timeline_is_due(&q->timeline))
+        return true;
+    if (!snapshot_take(&q->job->observation, seen, err))
+        return false;
+    pirun_request *request = &q->job->observation.request;
     int delay = timeline_ask(&q->timeline);
     if (q->timeline.rules.rtc)
-        continue_from_playing(q, &q->observation.request, delay);
+        continue_from_playing(q, request, delay);
+    else
+        request->rtc_mode = PIRUN_RTC_MODE_DEFAULT;
     q->occupied = true;
-    set_state(q, JOB_RUNNING);
+    job_start(q->job);
+    return true;
 }
 
 static bool fail_dry(pirun_queue *q, pirun_error *err)
@@ -217,33 +165,57 @@ static bool fail_dry(pirun_queue *q, pirun_error *err)
     if (!t->started)
         return fail(err, PIRUN_NO_ACTION, "the episode's first chunk is not ready");
     error_set(err, PIRUN_NO_ACTION, "the action queue has run dry, so the robot must wait");
-    if (!t->asked)
+    if (q->silence.code != PIRUN_OK)
+        error_append(err, " until the policy answers again");
+    else if (!t->asked)
         error_append(err, "; give it an observation");
     else
         error_append(err,
                      "; a chunk has %d rows and takes about %d ticks, so lower the control rate or use a faster device",
                      t->rules.horizon, MAX(timeline_expected_delay(t), t->elapsed));
-    if (!q->warned)
-        log_warning(&q->policy->options.log, "%s", err->message);
-    q->warned = true;
+    guard_warn(&q->guard, CHECK_QUEUE_DRY, "", "%s", err->message);
     return false;
+}
+
+/* Each chunk was held to the limits by itself, but only the queue knows at which rows they join. */
+static bool play(pirun_queue *q, float *action, pirun_error *err)
+{
+    int row = timeline_play(&q->timeline);
+    if (row == TIMELINE_DRY)
+        return fail_dry(q, err);
+    warnings_add_all(&q->guard.warnings, q->playing_warnings.items, q->playing_warnings.count);
+    float *next = q->playing + (size_t)row * q->width;
+    if (!guard_limits(&q->guard, next, q->last_action, err))
+        return false;
+    memcpy(q->last_action, next, q->width * sizeof *next);
+    memcpy(action, next, q->width * sizeof *next);
+    return true;
+}
+
+static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pirun_error *err)
+{
+    drop_rows_after_gap(q);
+    if ((seen && !robot_state_read(&q->state, seen, &q->guard, err)) || !collect(q, err) || !ask_if_due(q, seen, err))
+        return false;
+    if (q->silence.code != PIRUN_OK)
+        guard_warn(&q->guard, CHECK_NO_ANSWER, "", "%s; the queue keeps asking", q->silence.message);
+    return play(q, action, err);
 }
 
 static bool tick(pirun_queue *q, const pirun_request *seen, float *action, pirun_error *err)
 {
-    collect(q);
-    if (q->failure.code == PIRUN_OK && seen && !q->occupied && timeline_is_due(&q->timeline))
-        start_job(q, seen);
     if (q->failure.code != PIRUN_OK) {
-        timeline_reset(&q->timeline);
         *err = q->failure;
         return false;
     }
-    int row = timeline_play(&q->timeline);
-    if (row == TIMELINE_DRY)
-        return fail_dry(q, err);
-    memcpy(action, q->playing + (size_t)row * q->width, q->width * sizeof *action);
-    return true;
+    guard_begin(&q->guard, seen ? seen : &(pirun_request){0});
+    bool ok = advance(q, seen, action, err);
+    if (!ok && err->code != PIRUN_NO_ACTION) {
+        q->failure = *err;
+        forget_episode(q);
+    }
+    guard_end(&q->guard);
+    return ok;
 }
 
 static bool check_tick(const pirun_queue *q, const float *action, size_t capacity, pirun_error *err)
@@ -256,7 +228,7 @@ static bool check_tick(const pirun_queue *q, const float *action, size_t capacit
 
 static bool read_observation(pirun_queue *q, const pirun_request *given, pirun_request *request, pirun_error *err)
 {
-    const recipe *r = &q->policy->checkpoint.recipe;
+    const recipe *r = q->recipe;
     if (!request_read(given, request, err))
         return false;
     if (request->previous || request->previous_rows || request->delay)
@@ -283,11 +255,19 @@ pirun_status pirun_queue_tick(pirun_queue *q, const pirun_request *seen, float *
     return report_status(ok, &err, error);
 }
 
+const pirun_warning *pirun_queue_warnings(const pirun_queue *q, size_t *count)
+{
+    if (count)
+        *count = q->guard.warnings.count;
+    return q->guard.warnings.items;
+}
+
 void pirun_queue_reset(pirun_queue *q)
 {
     if (!q)
         return;
-    timeline_reset(&q->timeline);
+    forget_episode(q);
+    q->last_tick = 0;
     q->failure.code = PIRUN_OK;
 }
 

@@ -63,6 +63,10 @@ static bool keep_request(snapshot *s, const pirun_request *from, pirun_error *er
     s->request.size = sizeof s->request;
     s->request.prompt = keep_text(s, from->prompt);
     s->request.noise = keep(s, from->noise, from->noise_count * sizeof *from->noise);
+    s->request.history = NULL;
+    s->request.client = keep_text(s, from->client);
+    s->request.ignored_rtc_key = keep_text(s, from->ignored_rtc_key);
+    s->request.attachment = keep(s, from->attachment, from->attachment_size);
     s->request.images = s->images;
     s->request.states = s->states;
     bool ok = true;

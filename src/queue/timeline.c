@@ -60,6 +60,11 @@ int timeline_play(timeline *t)
     return t->rules.horizon - t->left--;
 }
 
+void timeline_withdraw(timeline *t)
+{
+    t->asked = false;
+}
+
 void timeline_reset(timeline *t)
 {
     t->left = 0;

@@ -46,5 +46,8 @@ int timeline_ask(timeline *t);
 /* The row to play, or TIMELINE_DRY. */
 int timeline_play(timeline *t);
 
+/* The request will get no answer, so another is due. */
+void timeline_withdraw(timeline *t);
+
 /* Forgets the playing chunk and the request, but not how long requests take. */
 void timeline_reset(timeline *t);

@@ -170,6 +170,35 @@ static bool check_actions(const recipe *r, pirun_error *err)
            check_normalization(&actions->previous, "actions.previous", actions->width, err);
 }
 
+static bool check_bounds(const recipe_bounds *bounds, const char *name, int width, pirun_error *err)
+{
+    return !bounds->values || bounds->count == width ||
+           refuse(err, "limits.%s: expected a number or null for each of the %d actions, but found %d", name, width,
+                  bounds->count);
+}
+
+static bool check_limits(const recipe *r, pirun_error *err)
+{
+    const recipe_limits *limits = &r->limits;
+    int width = r->actions.width;
+    if (!check_bounds(&limits->low, "low", width, err) || !check_bounds(&limits->high, "high", width, err) ||
+        !check_bounds(&limits->max_step, "max_step", width, err))
+        return false;
+    const double *low = limits->low.values, *high = limits->high.values, *step = limits->max_step.values;
+    for (int i = 0; i < width; i++) {
+        if ((low && low[i] > LARGEST_STATISTIC) || (high && high[i] < -LARGEST_STATISTIC) ||
+            (low && high && low[i] > high[i]))
+            return refuse(err, "limits.low[%d]: no value lies between it and limits.high[%d]", i, i);
+        if (step && step[i] <= 0)
+            return refuse(err, "limits.max_step[%d]: expected a number above 0, or null", i);
+    }
+    if (step && limits->first_step == FIRST_STEP_UNSET)
+        return refuse(err, "limits.first_step: give from_state if the actions are positions of the state's joints, or "
+                           "free if they are not, as velocities are");
+    return step || limits->first_step == FIRST_STEP_UNSET ||
+           refuse(err, "limits.first_step: it has no effect without max_step");
+}
+
 static bool check_template(const recipe *r, pirun_error *err)
 {
     int tasks = 0, states = 0;
@@ -204,6 +233,6 @@ static bool check_sampling(const recipe *r, pirun_error *err)
 bool recipe_check(const recipe *r, pirun_error *err)
 {
     return check_fields(recipe_fields, r, err) && check_cameras(r, err) && check_state(r, err) &&
-           check_actions(r, err) && check_template(r, err) && check_sampling(r, err) &&
+           check_actions(r, err) && check_limits(r, err) && check_template(r, err) && check_sampling(r, err) &&
            (!r->metadata || check_metadata(r->metadata, err));
 }

@@ -94,6 +94,23 @@ typedef struct {
     const int *delta_from;  /* for each column the state value that is added to it, or -1; may be NULL */
 } recipe_actions;
 
+/* A number for each column of the actions, with NaN for none. `values` is NULL if no column has one. */
+typedef struct {
+    const double *values;
+    int count;
+} recipe_bounds;
+
+/* What the first row's step is measured from. Only the user knows whether the actions are positions. */
+typedef enum { FIRST_STEP_UNSET, FIRST_STEP_FROM_STATE, FIRST_STEP_FREE } first_step_rule;
+typedef enum { BREACH_REFUSE, BREACH_CLAMP } breach_rule;
+
+/* In robot units. */
+typedef struct {
+    recipe_bounds low, high, max_step;
+    first_step_rule first_step;
+    breach_rule on_breach;
+} recipe_limits;
+
 /* Fixed conversions between a robot's units and the policy's, outside normalisation and deltas. */
 typedef enum { ROBOT_PLAIN, ROBOT_ALOHA } robot_adapter;
 
@@ -146,6 +163,7 @@ typedef struct {
     recipe_images images;
     recipe_state state;
     recipe_actions actions;
+    recipe_limits limits;
     robot_adapter robot;
     bool float64; /* the arithmetic on states and actions; else float32 */
     recipe_prompt prompt;

@@ -18,6 +18,8 @@ static const char *const paddings[] = {"after_normalizing", "before_normalizing"
 static const char *const robots[] = {"plain", "aloha", NULL};
 static const char *const newlines[] = {"none", "if_missing", "separate", NULL};
 static const char *const binnings[] = {"floor", "clipped", NULL};
+static const char *const first_steps[] = {"unset", "from_state", "free", NULL};
+static const char *const breaches[] = {"refuse", "clamp", NULL};
 static const char *const times[] = {"direct", "accumulated", NULL};
 
 static const field camera_fields[] = {
@@ -79,6 +81,15 @@ static const field action_fields[] = {
     {0},
 };
 
+static const field limit_fields[] = {
+    {AT(recipe_limits, low), .kind = FIELD_BOUNDS},
+    {AT(recipe_limits, high), .kind = FIELD_BOUNDS},
+    {AT(recipe_limits, max_step), .kind = FIELD_BOUNDS},
+    {AT(recipe_limits, first_step), CHOICE(0, first_steps)},
+    {AT(recipe_limits, on_breach), CHOICE(0, breaches)},
+    {0},
+};
+
 static const field prompt_fields[] = {
     {AT(recipe_prompt, template), .kind = FIELD_TEXT, RANGE(1, RECIPE_MAX_TEMPLATE_BYTES)},
     {AT(recipe_prompt, fallback), .kind = FIELD_TEXT, .optional = true, RANGE(0, RECIPE_MAX_TASK_BYTES)},
@@ -114,6 +125,7 @@ const field recipe_fields[] = {
     {AT(recipe, images), .kind = FIELD_GROUP, .fields = image_fields},
     {AT(recipe, state), .kind = FIELD_GROUP, .fields = state_fields},
     {AT(recipe, actions), .kind = FIELD_GROUP, .fields = action_fields},
+    {AT(recipe, limits), .kind = FIELD_GROUP, .fields = limit_fields},
     {AT(recipe, robot), CHOICE(0, robots)},
     {AT(recipe, float64), .kind = FIELD_BOOL},
     {AT(recipe, prompt), .kind = FIELD_GROUP, .fields = prompt_fields},

@@ -15,6 +15,7 @@ typedef enum {
     FIELD_STATISTICS, /* a list of a normalization, which has its length */
     FIELD_PREVIOUS,   /* a group that is null where it equals actions.normalization */
     FIELD_DELTAS,
+    FIELD_BOUNDS,
     FIELD_METADATA
 } field_kind;
 

@@ -2,6 +2,7 @@
 #include "recipe/schema.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define refuse(err, ...) fail(err, PIRUN_BAD_FILE, __VA_ARGS__)
@@ -97,6 +98,21 @@ static bool read_deltas(const cJSON *list, recipe_actions *actions, arena *memor
     return from != NULL;
 }
 
+static bool read_bounds(const cJSON *list, recipe_bounds *bounds, arena *memory, pirun_error *err)
+{
+    if (!cJSON_IsArray(list))
+        return json_fail_expected(list, list->string, "a list with a number or null for each column", err);
+    int count = cJSON_GetArraySize(list), column = 0;
+    double *values = arena_alloc(memory, (size_t)count, sizeof *values, err);
+    for (const cJSON *item = list->child; values && item; item = item->next, column++) {
+        if (!cJSON_IsNull(item) && !(cJSON_IsNumber(item) && !isnan(item->valuedouble)))
+            return json_fail_expected(item, text_format("%s[%d]", list->string, column).s, "a number or null", err);
+        values[column] = cJSON_IsNull(item) ? NAN : item->valuedouble;
+    }
+    *bounds = (recipe_bounds){values, count};
+    return values != NULL;
+}
+
 static bool read_metadata(const cJSON *value, const char **metadata, arena *memory, pirun_error *err)
 {
     if (!cJSON_IsObject(value))
@@ -152,7 +168,7 @@ static bool read_group(const field *f, const cJSON *value, void *owner, arena *m
 static bool read_null(const field *f, void *owner, pirun_error *err)
 {
     bool pointer = f->optional || f->kind == FIELD_TEXTS || f->kind == FIELD_STATISTICS || f->kind == FIELD_DELTAS ||
-                   f->kind == FIELD_METADATA;
+                   f->kind == FIELD_BOUNDS || f->kind == FIELD_METADATA;
     if (pointer)
         memset(MEMBER(char, owner, f), 0, sizeof(void *));
     return pointer || f->kind == FIELD_PREVIOUS ||
@@ -184,6 +200,7 @@ static bool read_field(const field *f, const cJSON *object, void *owner, arena *
     case FIELD_LIST: return read_list(f, value, owner, memory, err);
     case FIELD_STATISTICS: return read_statistics(f, object, owner, memory, err);
     case FIELD_DELTAS: return read_deltas(value, owner, memory, err);
+    case FIELD_BOUNDS: return read_bounds(value, MEMBER(recipe_bounds, owner, f), memory, err);
     case FIELD_METADATA: return read_metadata(value, MEMBER(const char *, owner, f), memory, err);
     }
     return true;

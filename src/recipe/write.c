@@ -1,6 +1,8 @@
 /* A recipe as JSON. Every field is written, so that the result shows what can be edited. */
 #include "recipe/schema.h"
 
+#include <math.h>
+
 static bool same_list(const double *a, int a_count, const double *b, int b_count)
 {
     if (!a || !b)
@@ -55,6 +57,16 @@ static cJSON *write_deltas(const recipe_actions *actions)
     return any ? cJSON_CreateIntArray(actions->delta_from, actions->width) : cJSON_CreateNull();
 }
 
+static cJSON *write_bounds(const recipe_bounds *bounds)
+{
+    if (!bounds->values)
+        return cJSON_CreateNull();
+    cJSON *list = cJSON_CreateArray();
+    for (const double *at = bounds->values; at < bounds->values + bounds->count; at++)
+        list = with_item(list, NULL, isfinite(*at) ? cJSON_CreateNumber(*at) : cJSON_CreateNull());
+    return list;
+}
+
 static cJSON *write_metadata(const char *metadata)
 {
     if (!metadata)
@@ -101,6 +113,7 @@ static cJSON *write_field(const field *f, const void *owner)
     case FIELD_STATISTICS: return write_statistics(f, owner);
     case FIELD_PREVIOUS: return write_previous(f, owner);
     case FIELD_DELTAS: return write_deltas(owner);
+    case FIELD_BOUNDS: return write_bounds(CONST_MEMBER(recipe_bounds, owner, f));
     case FIELD_METADATA: return write_metadata(*CONST_MEMBER(const char *, owner, f));
     }
     return NULL;

@@ -1,6 +1,6 @@
 /* A client's message, through the decoder and into a tiny policy, which reads all that the decoder points it to. */
 #include "cli/loading.h"
-#include "server/message.h"
+#include "request/message.h"
 
 #include <stdlib.h>
 

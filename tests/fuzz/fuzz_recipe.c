@@ -45,7 +45,10 @@ static void carry_out(const recipe *r, const tokenizer *t, arena *memory)
                              .previous = previous,
                              .previous_rows = 1,
                              .delay = 1};
-    observation *o = observation_open(processor_open(r, t, tokenizer_size(t), &silent, memory, &err), memory, &err);
+    guard_rules *rules = guard_rules_open(r, ALL_ALLOWABLE, &silent, memory, &err);
+    guard *g = arena_copy(memory, &(guard){rules}, 1, sizeof *g, &err);
+    observation *o = observation_open(processor_open(rules, t, tokenizer_size(t), memory, &err), g, memory, &err);
+    guard_begin(g, &request);
     const network_inputs *inputs = observation_prepare(o, &request, &err);
     float *actions = arena_alloc(memory, (size_t)r->actions.horizon * (size_t)r->actions.width, sizeof *actions, &err);
     if (inputs)

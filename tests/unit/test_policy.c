@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 static atomic_long allocations;
 
@@ -98,7 +99,7 @@ static void nothing_carries_over_between_calls(void **state)
     close_demo(o);
 }
 
-static void a_rewritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident(void **state)
+static void an_overwritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident(void **state)
 {
     (void)state;
     text folder = scratch_folder();
@@ -117,10 +118,15 @@ static void a_rewritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident
         assert_ok(pirun_policy_open(folder.s, options, &o.policy, &err) == PIRUN_OK &&
                   pirun_context_open(o.policy, &o.context, &err) == PIRUN_OK);
         pirun_options_free(options);
-        assert_int_equal(
-            utimes(path_join(folder.s, "model.safetensors").s, (struct timeval[2]){{resident, 0}, {resident, 0}}), 0);
+        text weights = path_join(folder.s, "model.safetensors");
+        assert_int_equal(utimes(weights.s, (struct timeval[2]){{resident, 0}, {resident, 0}}), 0);
         float actions[DEMO_CHUNK];
+        assert_ok(call_demo(o.context, 0, actions, &err) == PIRUN_OK);
+        bytes content;
+        assert_ok(file_read(weights.s, SIZE_MAX, &memory, &content, &err));
+        assert_int_equal(truncate(weights.s, 0) + truncate(weights.s, (off_t)content.size), 0);
         assert_int_equal(call_demo(o.context, 0, actions, &err), resident ? PIRUN_OK : PIRUN_BAD_FILE);
+        assert_ok(file_write(weights.s, content.data, content.size, &err));
         close_demo(o);
     }
     arena_free(&memory);
@@ -179,7 +185,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_allocates_nothing),
         cmocka_unit_test(nothing_carries_over_between_calls),
-        cmocka_unit_test(a_rewritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident),
+        cmocka_unit_test(an_overwritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident),
         cmocka_unit_test(wrong_calls_are_errors),
         cmocka_unit_test(a_watcher_sees_each_layer_and_a_busy_context_is_refused),
     };

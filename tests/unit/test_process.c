@@ -1,5 +1,6 @@
 #include "base/random.h"
 #include "process/process.h"
+#include "process/request.h"
 
 #include "support/parse.h"
 
@@ -7,6 +8,8 @@ enum { HORIZON = 6, WIDTH = 3, PADDED = 16 };
 
 static recipe r;
 static const tokenizer *pieces;
+static guard_rules *rules;
+static guard watch;
 static processor *shared;
 static observation *o;
 static const network_inputs *inputs;
@@ -18,7 +21,8 @@ static pirun_request request;
 static void note_warning(void *user, pirun_log_level level, const char *message)
 {
     (void)user, (void)level;
-    text_append(&warnings, "%s\n", message);
+    if (!strstr(message, "blank-camera")) /* the frames here are one pixel */
+        text_append(&warnings, "%s\n", message);
 }
 
 static const logger to_warnings = {.log = note_warning};
@@ -34,8 +38,10 @@ static void start(const char *changes)
 {
     assert_ok(edit_sample_recipe(&r, changes));
     assert_ok(pieces = tokenizer_read(FIXTURES "/tokenizer/tokenizer.model", &memory, &err));
-    assert_ok(shared = processor_open(&r, pieces, 640, &to_warnings, &memory, &err));
-    assert_ok(o = observation_open(shared, &memory, &err));
+    assert_ok(rules = guard_rules_open(&r, ALL_ALLOWABLE, &to_warnings, &memory, &err));
+    assert_ok(shared = processor_open(rules, pieces, 640, &memory, &err));
+    watch = (guard){rules};
+    assert_ok(o = observation_open(shared, &watch, &memory, &err));
     warnings.s[0] = '\0';
     images[0] = (pirun_image){.size = sizeof *images, .key = "wrist", .pixels = "\0\0\0", .width = 1, .height = 1};
     images[1] = images[2] = images[0];
@@ -48,14 +54,19 @@ static void start(const char *changes)
 
 static bool prepare(void)
 {
-    inputs = observation_prepare(o, &request, &err);
+    pirun_request checked;
+    if (!request_read(&request, &checked, &err))
+        return false;
+    guard_begin(&watch, &checked);
+    inputs = observation_prepare(o, &checked, &err);
+    guard_end(&watch);
     return inputs != NULL;
 }
 
-/* A second caller with the same request adds no warning. */
+/* The same request again adds nothing to the log. */
 static void assert_warns_once(const char *words)
 {
-    assert_ok(prepare() && observation_prepare(observation_open(shared, &memory, &err), &request, &err));
+    assert_ok(prepare() && prepare());
     assert_non_null(strstr(warnings.s, words));
     assert_string_equal(strchr(warnings.s, '\n'), "\n");
 }
@@ -94,8 +105,8 @@ TEST(a_plain_request_gives_no_warning)
 TEST(the_tokenizer_must_fit_the_token_table)
 {
     start("{}");
-    assert_fails_with(processor_open(&r, pieces, 639, &to_warnings, &memory, &err), "has only 639");
-    assert_ok(processor_open(&r, pieces, 641, &to_warnings, &memory, &err));
+    assert_fails_with(processor_open(rules, pieces, 639, &memory, &err), "has only 639");
+    assert_ok(processor_open(rules, pieces, 641, &memory, &err));
     assert_non_null(strstr(warnings.s, "table has 641"));
 }
 
@@ -118,7 +129,7 @@ TEST(size_tags_allow_newer_callers)
     assert_fails_with(prepare(), "is NULL");
     request.size = 0;
     assert_fails_with(prepare(), "sizeof(pirun_request)");
-    assert_fails_with(observation_prepare(o, NULL, &err), "is NULL");
+    assert_fails_with(request_read(NULL, &request, &err), "is NULL");
 }
 
 TEST(a_request_of_the_first_release_has_no_mode)
@@ -165,7 +176,7 @@ TEST(state_parts_match_by_name)
     set_state(1, "arm", 2, (double[]){0, NAN});
     assert_fails_with(prepare(), "1 (elbow) is nan");
     set_state(1, "arm", 2, (double[]){1e300, 0});
-    assert_fails_with(prepare(), "0 (shoulder) is not finite");
+    assert_fails_with(prepare(), "0 (shoulder) is inf");
     states[1].key = "grip";
     assert_fails_with(prepare(), "grip is given twice");
     states[1].key = "leg";
@@ -299,12 +310,14 @@ static void give_previous(size_t rows, int delay)
     request.delay = delay;
 }
 
-TEST(a_delay_past_the_guided_rows_warns)
+TEST(guidance_reaches_the_delay_and_does_not_overshoot)
 {
-    start("{}");
+    start("{'sampling':{'steps':4}}");
     request.rtc_horizon = 2;
     give_previous(5, 3);
-    assert_warns_once("jump");
+    assert_ok(prepare());
+    assert_floats(inputs->pull, 1, 1, 1, 0, 0, 0);
+    assert_true(inputs->guidance == 4);
 }
 
 TEST(guidance_weighs_rows_by_schedule)
@@ -400,7 +413,7 @@ int main(void)
         cmocka_unit_test(prompts_have_limits),
         cmocka_unit_test(noise_is_given_seeded_or_fresh),
         cmocka_unit_test(finishing_unnormalises_and_adds_the_state),
-        cmocka_unit_test(a_delay_past_the_guided_rows_warns),
+        cmocka_unit_test(guidance_reaches_the_delay_and_does_not_overshoot),
         cmocka_unit_test(guidance_weighs_rows_by_schedule),
         cmocka_unit_test(a_trained_prefix_has_no_guidance),
         cmocka_unit_test(a_constant_column_does_not_blow_up_the_previous_chunk),

@@ -2,6 +2,7 @@
 #include "policy/policy.h"
 #include "support/check.h"
 
+#include <math.h>
 #include <pthread.h>
 
 enum { HORIZON = 16, WIDTH = 2, SIDE = 20, STRIDE = 3 * SIDE + 5 };
@@ -109,6 +110,7 @@ static pirun_queue *open_queue(pirun_queue_options options)
     pirun_queue *q;
     pirun_error err;
     options.size = sizeof options;
+    options.max_gap = INFINITY; /* a loaded machine must not make one */
     assert_ok(pirun_queue_open(policy, &options, &q, &err) == PIRUN_OK);
     return q;
 }

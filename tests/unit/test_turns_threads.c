@@ -33,7 +33,7 @@ static void clients_take_turns(void **state)
     (void)state;
     arena memory = {0};
     turns *t = turns_new(&memory, &(pirun_error){0});
-    turn_client *a = turns_join(t), *b = turns_join(t), *c = turns_join(t);
+    turn_client *a = turns_join(t, ""), *b = turns_join(t, ""), *c = turns_join(t, "");
     submit(t, a, "abcd");
     submit(t, b, "12");
     job *running = take(t, 'a');
@@ -53,7 +53,7 @@ static void work_is_dropped_after_a_departure_a_failure_or_the_stop(void **state
     (void)state;
     arena memory = {0};
     turns *t = turns_new(&memory, &(pirun_error){0});
-    turn_client *leaves = turns_join(t), *fails = turns_join(t), *stays = turns_join(t);
+    turn_client *leaves = turns_join(t, ""), *fails = turns_join(t, ""), *stays = turns_join(t, "");
     submit(t, leaves, "ab");
     submit(t, fails, "12");
     submit(t, stays, "XY");
@@ -100,7 +100,7 @@ static void workers_keep_each_clients_order_and_state(void **state)
     for (int round = 0; round < 40; round++) {
         turn_client *clients[CLIENTS];
         for (int i = 0; i < CLIENTS; i++)
-            submit(t, clients[i] = turns_join(t), &"abcdef"[i]);
+            submit(t, clients[i] = turns_join(t, ""), &"abcdef"[i]);
         for (int i = 0; i < CLIENTS; turns_leave(t, clients[i++])) {
             for (size_t n = 1, wanted = random_bits(&source) % (7 - i); n <= wanted; n++) {
                 job *j;

@@ -44,6 +44,14 @@ def _robot_keys(camera: Mapping[str, Any]) -> set[str]:
     return {name if name.startswith("observation.") else CAMERA_PREFIX + name for name in names}
 
 
+def is_warm_up(batch: Mapping[str, Any], index: int) -> bool:
+    """lerobot-policy-server warms up on zeros, with this task, and plays none of the actions."""
+    task = batch.get("task")
+    prompt = task[index] if isinstance(task, list | tuple) else task
+    inputs = (value[index] for key, value in batch.items() if key == STATE or key.startswith("observation.image"))
+    return prompt == "warmup" and not any(value.any() for value in inputs)
+
+
 class Inputs:
     def __init__(self, recipe: Mapping[str, Any], *, sent_to_server: bool = False) -> None:
         self.recipe = recipe
@@ -93,9 +101,8 @@ class Inputs:
         images = self._images(batch, index)
         state = batch[STATE][index].numpy(force=True)
 
-        # lerobot-policy-server warms up on zeros. pirun warns only once of a state far from the training data, and
-        # that warning must be kept for the real robot.
-        if prompt == "warmup" and not state.any() and not any(image.any() for image in images.values()):
+        # A server's guard would refuse zeros, if they are far from the training data.
+        if is_warm_up(batch, index):
             state = usual_values(self.recipe["state"]["normalization"], len(state))
         return {"prompt": prompt} | images | self._state_parts(state)
 

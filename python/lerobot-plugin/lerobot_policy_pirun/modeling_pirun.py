@@ -10,7 +10,7 @@ from lerobot.policies import ChunkPolicySpec, ExecutionMode, PreTrainedPolicy, R
 from lerobot.utils.feature_spec import FeatureSpec
 
 from ._chunking import Chunking
-from ._inputs import STATE, Inputs
+from ._inputs import STATE, Inputs, is_warm_up
 from ._source import open_model, open_server
 from .configuration_pirun import PirunConfig
 
@@ -111,6 +111,8 @@ class PirunPolicy(PreTrainedPolicy):
                 fields |= self.chunking.request_fields(
                     self.rtc_settings, previous.numpy(force=True), inference_delay or 0, execution_horizon
                 )
+            if is_warm_up(batch, index) and not self.config.server:
+                fields["dry_run"] = True
             reply = self.runner.infer(self.inputs.observation(batch, index), **fields)
             chunks.append(reply["actions"])
         return torch.from_numpy(np.stack(chunks)).to(states.device)

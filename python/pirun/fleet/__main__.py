@@ -2,6 +2,7 @@
 
 import argparse
 import ipaddress
+import json
 import os
 import secrets
 import signal
@@ -20,7 +21,7 @@ NAME = "pirun"
 KEY_VARIABLE = "PIRUN_API_KEY"
 SETTINGS = (
     "tokenizer preset recipe steps base statistics statistics-set preprocessing prompt-template padding-bin "
-    "default-prompt device compile-mode precision threads cache-dir provider onnxruntime"
+    "ignore-tensors default-prompt device compile-mode precision threads cache-dir provider onnxruntime"
 )
 SWITCHES = "raw strict"
 
@@ -45,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
         add(f"--{name}", metavar="VALUE")
     for name in SWITCHES.split():
         add(f"--{name}", action="store_true", default=None)
+    add("--allow", action="append", default=[], metavar="CHECK,...")
     add("--option", action="append", default=[], metavar="NAME=VALUE")
     add("--provider-option", action="append", default=[], metavar="NAME=VALUE")
     return parser.parse_args()
@@ -70,7 +72,7 @@ def start_private_cluster(cleanup: ExitStack) -> None:
 def build_application(args: argparse.Namespace, rules: Any) -> Any:
     from .deployment import application
 
-    names = f"{SETTINGS} {SWITCHES} provider-option".replace("-", "_").split()
+    names = f"{SETTINGS} {SWITCHES} allow provider-option".replace("-", "_").split()
     keywords = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     keywords["options"] = {name: value for name, _, value in (pair.partition("=") for pair in args.option)}
     model = os.path.abspath(args.model) if args.model != "demo" and os.path.exists(args.model) else args.model
@@ -85,10 +87,16 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def read_key(path: Path) -> str:
+    """Windows' editors write a byte-order mark, and PowerShell writes UTF-16."""
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
 def serve_until_stopped(args: argparse.Namespace, cleanup: ExitStack) -> None:
     from .gateway import Rules
 
-    key = args.api_key_file.read_text() if args.api_key_file else os.environ.get(KEY_VARIABLE)
+    key = read_key(args.api_key_file) if args.api_key_file else os.environ.get(KEY_VARIABLE)
     rules = Rules(key and key.strip(), args.allow_origin, args.max_clients, args.max_message)
     if not args.address:
         start_private_cluster(cleanup)
@@ -113,7 +121,7 @@ def serve_until_stopped(args: argparse.Namespace, cleanup: ExitStack) -> None:
 
 def main() -> None:
     args = parse_arguments()
-    if not all(map(find_spec, ["ray", "msgpack"])):
+    if not find_spec("ray"):
         sys.exit("pirun: error: a fleet needs Ray; in pirun's source folder, run `pip install '.[ray]'`")
     try:
         with ExitStack() as cleanup:

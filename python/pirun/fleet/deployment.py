@@ -1,4 +1,4 @@
-"""The two Ray Serve deployments: gateways that hold connections, and replicas that run the policy."""
+"""The Ray Serve deployments: gateways that hold connections, replicas that run the policy, and their roll."""
 
 import asyncio
 import logging
@@ -11,12 +11,13 @@ from ray import serve
 from ray.exceptions import RayActorError
 
 from .._loading import Setting
-from ..errors import DeviceError, Error, ServerError
+from ..errors import BadFileError, DeviceError, Error, InputOutputError, ServerError
 from ..policy import Policy
 from .gateway import Event, Gateway, Receive, Rules, Send
-from .replica import Chunk, answer, warm_up
+from .replica import Client, Roll, answer, warm_up
 
 ATTEMPTS = 4  # a request that kills its replicas must not go on through the whole fleet
+LASTING = DeviceError, BadFileError, InputOutputError  # after one of these a replica must load again
 
 logger = logging.getLogger("pirun")
 
@@ -30,28 +31,38 @@ def _stay_on_loopback() -> None:
         serving.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
 
 
+class Registry:
+    def __init__(self) -> None:
+        _stay_on_loopback()
+        self._roll = Roll()
+
+    async def admit(self, fingerprint: str) -> None:
+        self._roll.admit(fingerprint)
+
+
 class Replica:
-    def __init__(self, model: str, settings: dict[str, Any]) -> None:
+    async def __init__(self, model: str, settings: dict[str, Any], registry: Any) -> None:  # type: ignore[misc]
         _stay_on_loopback()
         self._policy = Policy(model, **settings)
-        self._broken: DeviceError | None = None
+        await registry.admit.remote(self._policy.description["fingerprint"])
+        self._broken: Error | None = None
         self._turn = asyncio.Lock()
-        warm_up(self._policy)
+        self._warm_up_ms = warm_up(self._policy)
 
     async def describe(self) -> dict[str, Any]:
-        return self._policy.description
+        return self._policy.description | {"warm_up_ms": round(self._warm_up_ms)}
 
-    async def _run(self, message: bytes, last: Chunk | None) -> dict[str, Any] | Error:
+    async def _run(self, message: bytes, client: Client) -> dict[str, Any] | Error:
         async with self._turn:
             try:
-                return await asyncio.to_thread(answer, self._policy, message, last)
+                return await asyncio.to_thread(answer, self._policy, message, client)
             except Error as problem:
-                self._broken = problem if isinstance(problem, DeviceError) else self._broken
+                self._broken = problem if isinstance(problem, LASTING) else self._broken
                 return problem
 
-    async def infer(self, message: bytes, last: Chunk | None) -> dict[str, Any] | Error:
+    async def infer(self, message: bytes, client: Client) -> dict[str, Any] | Error:
         """An error is returned, as Ray would bury a raised one in its traceback."""
-        return await asyncio.shield(self._run(message, last))  # a thread cannot be cancelled, so it keeps its turn
+        return await asyncio.shield(self._run(message, client))  # a thread cannot be cancelled, so it keeps its turn
 
     async def check_health(self) -> None:
         if self._broken:
@@ -77,9 +88,9 @@ class Front:
         self._replicas = replicas
         self.gateway = Gateway(rules, await replicas.describe.remote(), self._infer)
 
-    async def _infer(self, message: bytes, last: Chunk | None) -> dict[str, Any]:
+    async def _infer(self, message: bytes, client: Client) -> dict[str, Any]:
         for _ in range(ATTEMPTS):
-            response = self._replicas.infer.remote(message, last)
+            response = self._replicas.infer.remote(message, client)
             try:
                 result = await response
             except RayActorError as death:
@@ -89,7 +100,7 @@ class Front:
                 raise
             if isinstance(result, dict):
                 return result
-            if not isinstance(result, DeviceError):
+            if not isinstance(result, LASTING):
                 raise result
             logger.warning("a replica failed (%s), so its request goes to another", result)
         raise ServerError(f"{ATTEMPTS} replicas in a row failed on this request: {result}")
@@ -123,4 +134,5 @@ def application(
         ray_actor_options={"num_cpus": 0},
         logging_config=quiet,
     )
-    return front.bind(rules, workers.bind(model, {"threads": cpus, "options": options, **settings}))
+    registry = serve.deployment(Registry, ray_actor_options={"num_cpus": 0}, logging_config=quiet)
+    return front.bind(rules, workers.bind(model, {"threads": cpus, "options": options, **settings}, registry.bind()))

@@ -6,6 +6,7 @@ openpi's client never reconnects, so its connection must not end in a process th
 import asyncio
 import dataclasses
 import hmac
+import itertools
 import json
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,12 +14,12 @@ from typing import Any
 
 from .. import __version__, _wire
 from ..errors import ArgumentError, Error
-from .replica import OVERTAKEN, Chunk
+from .replica import Client, check_same_policy
 
 Event = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
-Infer = Callable[[bytes, Chunk | None], Awaitable[dict[str, Any]]]
+Infer = Callable[[bytes, Client], Awaitable[dict[str, Any]]]
 
 LARGEST_MESSAGE = 16  # MiB; Ray's proxy takes no more
 POLICY_VIOLATION, TOO_BIG, INTERNAL_ERROR = 1008, 1009, 1011
@@ -65,6 +66,7 @@ class Gateway:
     def __init__(self, rules: Rules, description: Mapping[str, Any], infer: Infer) -> None:
         self._rules, self._description, self._infer = rules, description, infer
         self._clients = 0
+        self._numbers = itertools.count(1)
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         refusal = self._rules.refusal(dict(scope["headers"]))
@@ -86,7 +88,7 @@ class Gateway:
     def _describe(self) -> dict[str, Any]:
         """As `pirun serve` does, which is without paths."""
         actions = self._description["recipe"]["actions"]
-        shown = "family", "framework", "device", "precision", "rtc_modes", "recipe"
+        shown = "family", "framework", "device", "precision", "rtc_modes", "fingerprint", "allow", "warm_up_ms", "recipe"
         return {
             "version": 1,
             "pirun": __version__,
@@ -108,29 +110,34 @@ class Gateway:
 
     async def _converse(self, receive: Receive, send: Send) -> None:
         """Listens during each inference too, so that the work of a client that has left is dropped."""
-        last: Chunk | None = None
+        client = Client(f"client {next(self._numbers)}")
         last_round: dict[str, float] = {}
-        incoming = asyncio.ensure_future(receive())
+
+        async def receive_with_time() -> Event:
+            return {**await receive(), "arrived": time.time()}
+
+        incoming = asyncio.ensure_future(receive_with_time())
         try:
             while True:
                 round_start = time.perf_counter()
                 event = await incoming
                 if event["type"] != "websocket.receive":
                     return
-                incoming = asyncio.ensure_future(receive())
-                start = time.perf_counter()
-                reply = await self._work(event.get("bytes"), last, incoming, send)
+                incoming = asyncio.ensure_future(receive_with_time())
+                client = dataclasses.replace(client, arrived=event["arrived"])
+                reply = await self._work(event.get("bytes"), client, incoming, send)
                 if reply is None:
                     return
-                last = OVERTAKEN if incoming.done() else reply["actions"]
-                reply["server_timing"] = {"infer_ms": 1e3 * (time.perf_counter() - start), **last_round}
+                client = Client(client.name, reply.pop("history"), reply["actions"], is_ahead=incoming.done())
+                timing = reply["server_timing"]
+                reply["server_timing"] = {"infer_ms": timing["infer_ms"], **last_round, "wait_ms": timing["wait_ms"]}
                 await send({"type": "websocket.send", "bytes": _wire.pack(reply)})
                 last_round = {"prev_total_ms": 1e3 * (time.perf_counter() - round_start)}
         finally:
             incoming.cancel()
 
     async def _work(
-        self, message: bytes | None, last: Chunk | None, incoming: "asyncio.Future[Event]", send: Send
+        self, message: bytes | None, client: Client, incoming: "asyncio.Future[Event]", send: Send
     ) -> dict[str, Any] | None:
         """None if the connection has ended."""
         if message is None:
@@ -139,12 +146,16 @@ class Gateway:
         if len(message) > self._rules.max_message << 20:
             await _end(send, TOO_BIG, f"the message is past the limit of {self._rules.max_message} MiB")
             return None
-        work = asyncio.ensure_future(self._infer(message, last))
+        work = asyncio.ensure_future(self._infer(message, client))
         try:
             either: list[asyncio.Future[Any]] = [work, incoming]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             has_left = incoming.done() and incoming.result()["type"] != "websocket.receive"
-            return None if has_left else await work
+            if has_left:
+                return None
+            reply = await work
+            check_same_policy(self._description["fingerprint"], reply["fingerprint"])
+            return reply
         except Error as problem:
             await _end(send, INTERNAL_ERROR, str(problem))
             return None

@@ -1,23 +1,32 @@
 """What a replica does with a request. It keeps nothing, so any replica can repeat what another has lost."""
 
-from collections.abc import Mapping
+import ctypes
+import dataclasses
+import time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _wire
-from .._observation import as_integer
+from .._library import History, Sender
 from .._statistics import usual_values
-from ..errors import RequestError
+from ..errors import ServerError
 from ..policy import Policy
 
-LONGEST_ID = 256
-Chunk = NDArray[np.floating[Any]]
-OVERTAKEN: Chunk = np.empty(0)  # stands for a last reply that had not gone out when the request came
+
+@dataclasses.dataclass(frozen=True)
+class Client:
+    """What a gateway knows of a client as one of its messages arrives."""
+
+    name: str = "a client"
+    history: bytes = bytes(ctypes.sizeof(History))  # the guard's
+    last_chunk: NDArray[Any] | None = None
+    is_ahead: bool = False  # the message came before the last reply had gone out
+    arrived: float = dataclasses.field(default_factory=time.time)  # the clock that machines share
 
 
-def warm_up(policy: Policy) -> None:
+def warm_up(policy: Policy) -> float:
+    """Returns the milliseconds that an inference took."""
     recipe = policy.description["recipe"]
     frame = np.zeros((recipe["images"]["size"], recipe["images"]["size"], 3), np.uint8)
     observation: dict[str, Any] = {camera["name"]: frame for camera in recipe["cameras"] if not camera["spare"]}
@@ -25,32 +34,39 @@ def warm_up(policy: Policy) -> None:
     ends = np.cumsum([0] + [part["width"] for part in parts])
     state = usual_values(recipe["state"]["normalization"], ends[-1])
     observation |= {part["name"]: state[ends[i] : ends[i + 1]] for i, part in enumerate(parts)}
-    policy.infer(observation | {"prompt": "warm up"})
+    return float(policy.infer(observation | {"prompt": "a"}, dry_run=True)["policy_timing"]["infer_ms"])
 
 
-def _unplayed(request: Mapping[str, Any], played: Any, last: Chunk | None) -> Chunk | None:
-    try:
-        rows = as_integer(played, 0)
-    except (TypeError, ValueError) as problem:
-        raise RequestError(f"played: {problem}") from None
-    if request.get("previous") is not None:
-        raise RequestError("previous and played both give the previous chunk; send only one")
-    overtaken = last is not None and last.size == 0
-    if overtaken or (last is None and rows > 0):
-        raise RequestError("played counts rows of the last reply, but none had gone out; send previous instead")
-    return None if last is None else last[rows:]
+def answer(policy: Policy, message: bytes, client: Client | None) -> dict[str, Any]:
+    """The reply, with the client's new `history` for the gateway to take out. None stands for a new client."""
+    client = client or Client()
+    history = History.from_buffer_copy(client.history)
+    last = None if client.last_chunk is None else np.ascontiguousarray(client.last_chunk, np.float32)
+    sender = Sender(
+        name=client.name.encode(),
+        history=ctypes.pointer(history),
+        last_chunk=None if last is None else last.ctypes.data,
+        waited=max(time.time() - client.arrived, 0),
+        is_remembered=True,
+        is_ahead=client.is_ahead,
+    )
+    return policy._answer(message, sender) | {"history": bytes(history)}
 
 
-def answer(policy: Policy, message: bytes, last: Chunk | None) -> dict[str, Any]:
-    """`last` is the chunk that the client had when it sent `message`."""
-    request = _wire.unpack(message)
-    identity = request.get("id")
-    is_short_text = isinstance(identity, str | bytes) and len(identity) <= LONGEST_ID
-    if not (is_short_text or isinstance(identity, int | float | None)):
-        raise RequestError(f"id: expected a number, or a string of at most {LONGEST_ID} bytes")
-    if "played" in request:
-        played = request.pop("played")
-        request["previous"] = request.get("previous") if played is None else _unplayed(request, played, last)
-    reply = policy.infer(request)
-    reply["actions"] = reply["actions"].astype(np.float64)
-    return reply if identity is None else reply | {"id": identity}
+class Roll:
+    """The fleet's policy is that of the first replica to load. Others must have the same."""
+
+    def __init__(self) -> None:
+        self._fingerprint: str | None = None
+
+    def admit(self, fingerprint: str) -> None:
+        self._fingerprint = self._fingerprint or fingerprint
+        check_same_policy(self._fingerprint, fingerprint)
+
+
+def check_same_policy(expected: str, found: str) -> None:
+    if found != expected:
+        raise ServerError(
+            f"a replica has another policy than the fleet (its fingerprint is {found}, not {expected}); give every "
+            "machine the same checkpoint, or pin a Hub name to a commit"
+        )

@@ -5,7 +5,8 @@
 
 typedef struct {
     const tensor *table;
-    const char *resident; /* NULL if it stays in its file */
+    const char *resident;       /* NULL if it stays in its file */
+    const uint64_t *row_hashes; /* then: of each row as it was loaded, since the file may change */
 } token_table;
 
 /* A table that is computed is always resident. */

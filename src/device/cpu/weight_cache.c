@@ -22,7 +22,7 @@ static uint64_t hash_matrix(uint64_t hash, const matrix *m)
     if (m->column_scale)
         hash = hash_bytes(hash, m->column_scale, (size_t)m->cols * sizeof(float));
     for (int i = 0; hash && i < m->part_count; i++) {
-        uint64_t identity = tensor_identity(m->parts[i]);
+        uint64_t identity = tensor_hashes(m->parts[i]).identity;
         hash = identity ? hash_bytes(hash, &identity, sizeof identity) : 0;
     }
     return hash;

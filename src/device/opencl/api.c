@@ -4,11 +4,13 @@
 #include "base/platform.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 opencl_api opencl;
 
 static bool loaded;
 static pirun_error load_error;
+static pid_t loading_process;
 
 static bool find_functions(pirun_error *why)
 {
@@ -32,6 +34,7 @@ static bool find_functions(pirun_error *why)
 static void load_once(void)
 {
     loaded = find_functions(&load_error);
+    loading_process = getpid();
 }
 
 bool opencl_load(pirun_error *why)
@@ -40,6 +43,11 @@ bool opencl_load(pirun_error *why)
     pthread_once(&once, load_once);
     if (!loaded)
         *why = load_error;
+    /* The driver would wait for ever on threads that only the parent has. */
+    if (loaded && getpid() != loading_process)
+        return fail(why, PIRUN_BAD_ARGUMENT,
+                    "OpenCL does not survive a fork, and the parent process has used it; start this process by "
+                    "spawning, or open no policy before the fork");
     return loaded;
 }
 

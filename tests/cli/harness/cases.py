@@ -30,6 +30,7 @@ class Case:
     def model_flags(self, tokenizer=TOKENIZER_MODEL):
         flags = [f"--tokenizer={tokenizer}"] if tokenizer else []
         names = {"config": "preset", "steps": "steps"}
+        flags += ["--allow=all"]  # upstream's cases include all that the guard refuses
         return flags + [f"--{flag}={self.options[key]}" for key, flag in names.items() if key in self.options]
 
     def observation_flags(self, **changes):

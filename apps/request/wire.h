@@ -1,7 +1,7 @@
 /* MessagePack with openpi's wrappers for NumPy, on top of msgpack-c. What does not fit fails with PIRUN_BAD_REQUEST. */
 #pragma once
 
-#include "server/buffer.h"
+#include "request/buffer.h"
 
 #include <cjson/cJSON.h>
 #include <msgpack.h>
@@ -37,6 +37,7 @@ typedef struct {
     char kind;        /* NumPy's: b, i, u, f, U or S */
     size_t item_size;
     bool big_endian;
+    bytes image_mode; /* from pirun's Python package: the mode of the Pillow image that it made these RGB pixels from */
 } wire_array;
 
 bool wire_is_array(const wire_value *value);

@@ -1,6 +1,6 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
-#include "server/wire.h"
+#include "request/wire.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -32,7 +32,7 @@ static const char *type_name(const wire_value *value)
     case MSGPACK_OBJECT_BIN: return "plain bytes";
     case MSGPACK_OBJECT_ARRAY: return "a list";
     case MSGPACK_OBJECT_MAP: return wire_is_array(value) ? "an array" : "a map";
-    case MSGPACK_OBJECT_EXT: return "an extension type";
+    case MSGPACK_OBJECT_EXT: return "an object that is no array of numbers in the CPU's memory";
     default: return "a number";
     }
 }
@@ -96,6 +96,7 @@ bool wire_read_array(const wire_value *value, wire_array *array, pirun_error *er
         return false;
     bytes data = wire_bytes(wire_field(value, "data"));
     array->data = data.data;
+    array->image_mode = wire_bytes(wire_field(value, "image_mode"));
     if (!data.data || data.size != array->shape.count * array->item_size)
         return fail_wire(err, "an array of the shape %s and this dtype has %zu bytes of data, not %zu",
                          wire_shape_text(&array->shape).s, array->shape.count * array->item_size, data.size);

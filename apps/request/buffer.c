@@ -1,4 +1,4 @@
-#include "server/buffer.h"
+#include "request/buffer.h"
 
 #include "base/numbers.h"
 

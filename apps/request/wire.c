@@ -1,4 +1,4 @@
-#include "server/wire.h"
+#include "request/wire.h"
 
 #include "formats/cursor.h"
 #include "formats/json.h"

@@ -1,49 +1,13 @@
-#include "server/message.h"
-
+/* Walks a message, and finds its cameras and states. */
 #include "base/numbers.h"
 #include "cli/description.h"
-#include "cli/rtc_names.h"
+#include "image/picture.h"
+#include "request/decoder.h"
 
-#include <limits.h>
+#include <inttypes.h>
+#include <math.h>
 
-enum { MAX_INPUTS = 64, MAX_STATE_VALUES = 4096, LONGEST_KEY = 512, LONGEST_ID = 256, CHANNELS = 3 };
-
-typedef enum {
-    FIELD_PROMPT,
-    FIELD_TASK,
-    FIELD_ID,
-    FIELD_SEED,
-    FIELD_NOISE,
-    FIELD_PREVIOUS,
-    FIELD_PLAYED,
-    FIELD_DELAY,
-    FIELD_RTC_MODE,
-    FIELD_RTC_HORIZON,
-    FIELD_RTC_SCHEDULE,
-    FIELD_RTC_GUIDANCE,
-    FIELD_COUNT
-} field;
-
-static const char *const FIELD_NAMES[FIELD_COUNT] = {
-    "prompt", "task",  "id",       "seed",        "noise",        "previous",
-    "played", "delay", "rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance",
-};
-
-/* Whoever sends one of these takes real-time chunking to be on, so ignoring it would hide that it is not. */
-static const char *const UPSTREAM_FIELDS[] = {"prev_chunk_left_over", "inference_delay", "execution_horizon",
-                                              "action_prefix", NULL};
-
-typedef struct {
-    const cJSON *cameras, *ignored_cameras, *states;
-    int horizon, action_width, noise_width;
-    bool recorded;
-    arena *memory;
-    pirun_error *err;
-    decoded_message *out;
-    pirun_image *images;
-    pirun_state *parts;
-    const wire_value *fields[FIELD_COUNT]; /* nil ones too */
-} decoder;
+enum { MAX_INPUTS = 64, MAX_STATE_VALUES = 4096, LONGEST_KEY = 512, CHANNELS = 3 };
 
 /* ---- Names ---- */
 
@@ -115,7 +79,8 @@ static bool add_pixels(decoder *d, const char *name, wire_array array)
     pirun_image *image = add_image(d, name);
     if (!image)
         return false;
-    bool planar = axes[0] == CHANNELS;
+    d->plain_arrays |= (uint64_t)!array.image_mode.data << (image - d->images);
+    bool planar = axes[0] == CHANNELS && !array.image_mode.data;
     image->layout = planar ? PIRUN_LAYOUT_CHW : PIRUN_LAYOUT_HWC;
     image->type = array.kind == 'f' ? PIRUN_PIXEL_F32 : PIRUN_PIXEL_U8;
     image->height = (int)axes[planar];
@@ -124,8 +89,44 @@ static bool add_pixels(decoder *d, const char *name, wire_array array)
     return image->pixels;
 }
 
+/* The bytes of a value that could be a JPEG or PNG file; cv2.imencode gives them as an array of one row or column. */
+static bytes file_bytes(const wire_value *value)
+{
+    wire_array array;
+    pirun_error unseen;
+    if (!wire_is_array(value))
+        return value->type == MSGPACK_OBJECT_BIN ? wire_bytes(value) : (bytes){0};
+    if (!wire_read_array(value, &array, &unseen) || array.kind != 'u' || array.item_size != 1)
+        return (bytes){0};
+    wire_shape_squeeze(&array.shape, 1);
+    bool is_flat = array.shape.rank >= 1 && array.shape.rank <= 2 && array.shape.axes[0] == array.shape.count;
+    return is_flat ? (bytes){array.data, array.shape.count} : (bytes){0};
+}
+
+static bool add_encoded(decoder *d, const char *name, bytes file)
+{
+    pirun_image *image = add_image(d, name);
+    picture decoded;
+    if (!image || d->origin == MESSAGE_TO_FORWARD)
+        return image;
+    if (!picture_decode(file, d->pixels_left, d->memory, &decoded, d->err)) {
+        d->err->code = d->err->code == PIRUN_BAD_FILE ? PIRUN_BAD_REQUEST : d->err->code;
+        return false;
+    }
+    d->pixels_left -= decoded.width * decoded.height;
+    image->pixels = decoded.rgb;
+    image->width = decoded.width;
+    image->height = decoded.height;
+    return true;
+}
+
 static bool read_image(decoder *d, const char *name, const wire_value *value)
 {
+    bytes file = file_bytes(value);
+    if (picture_is_encoded(file))
+        return add_encoded(d, name, file);
+    if (value->type == MSGPACK_OBJECT_BIN)
+        return fail_wire(d->err, "its bytes are no JPEG or PNG; send one of those, or the pixels as an array");
     wire_array array;
     return wire_read_array(value, &array, d->err) && add_pixels(d, name, array);
 }
@@ -147,7 +148,7 @@ static bool holds_images(const wire_shape *shape, bool of_bytes)
 /* It goes on without pixels, for the policy to refuse with the names that it expected. */
 static bool add_unknown_image(decoder *d, const char *key)
 {
-    return d->recorded || add_image(d, key);
+    return d->origin == MESSAGE_RECORDED || add_image(d, key);
 }
 
 static bool read_state(decoder *d, const char *name, const wire_value *value)
@@ -232,6 +233,12 @@ static bool read_list(decoder *d, const wire_value *list, char *key, size_t leng
 
 static bool read_map(decoder *d, const wire_value *map, char *key, size_t length);
 
+/* Pillow's names for those modes start so. Such an image may be a mask or a depth map. */
+static bool was_grey(const wire_array *array)
+{
+    return array->image_mode.size > 0 && strchr("1LP", array->image_mode.data[0]);
+}
+
 /* What no input is called is ignored, as in openpi, but never a picture within it. */
 static bool read_unknown(decoder *d, const wire_value *value, char *key, size_t length)
 {
@@ -241,9 +248,11 @@ static bool read_unknown(decoder *d, const wire_value *value, char *key, size_t 
     }
     if (value->type == MSGPACK_OBJECT_ARRAY)
         return read_list(d, value, key, length);
+    if (picture_is_encoded(file_bytes(value)))
+        return add_unknown_image(d, key);
     wire_array array;
     pirun_error unseen;
-    if (!wire_is_array(value) || !wire_read_array(value, &array, &unseen))
+    if (!wire_is_array(value) || !wire_read_array(value, &array, &unseen) || was_grey(&array))
         return true;
     bool of_bytes = array.kind == 'u' && array.item_size == 1;
     return !holds_images(&array.shape, of_bytes) || read_frames(d, array, key, length);
@@ -260,25 +269,19 @@ static bool read_entry(decoder *d, const wire_value *value, char *key, size_t le
         return read_image(d, name, value) || fail_in(d->err, "%s", key);
     if (kind == KEY_STATE)
         return read_state(d, name, value) || fail_in(d->err, "%s", key);
-    for (field f = 0; f < FIELD_COUNT; f++) {
-        if (!text_equal(key, FIELD_NAMES[f]))
-            continue;
-        if (d->fields[f])
-            return fail_wire(d->err, "%s is given twice", key);
-        d->fields[f] = value;
-        return true;
-    }
-    if (!absent && text_find(UPSTREAM_FIELDS, key) >= 0)
-        return fail_wire(
-            d->err, "%s is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon", key);
-    return read_unknown(d, value, key, length);
+    bool is_field = false;
+    return fields_take(d, key, value, &is_field) && (is_field || read_unknown(d, value, key, length));
 }
 
 /* `key` starts with the `length` bytes of the path to `map`. */
 static bool read_map(decoder *d, const wire_value *map, char *key, size_t length)
 {
     for (uint32_t i = 0; i < map->via.map.size; i++) {
-        bytes name = wire_bytes(&map->via.map.ptr[i].key);
+        const wire_value *given = &map->via.map.ptr[i].key;
+        bytes name = wire_bytes(given);
+        char digits[24];
+        if (given->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+            name = (bytes){digits, (size_t)snprintf(digits, sizeof digits, "%" PRIu64, given->via.u64)};
         name = name.size > 0 ? name : (bytes){"?", 1}; /* no input is called so, but it may hold an image */
         if (length + name.size > LONGEST_KEY || memchr(name.data, '\0', name.size))
             return fail_wire(d->err, "a key has a NUL character, or more than %d bytes", LONGEST_KEY);
@@ -288,100 +291,6 @@ static bool read_map(decoder *d, const wire_value *map, char *key, size_t length
             return false;
     }
     return true;
-}
-
-/* ---- The other fields ---- */
-
-static bool read_id(decoder *d, const wire_value *value)
-{
-    const wire_value *id = d->out->id = wire_unwrap(value);
-    bool nested = id->type == MSGPACK_OBJECT_ARRAY || id->type == MSGPACK_OBJECT_MAP || id->type == MSGPACK_OBJECT_EXT;
-    return (!nested && wire_bytes(id).size <= LONGEST_ID) ||
-           fail_wire(d->err, "expected a number, or a string of at most %d bytes", LONGEST_ID);
-}
-
-static bool read_noise(decoder *d, const wire_value *value, pirun_request *request)
-{
-    size_t rows = 0;
-    request->noise = wire_read_rows(value, d->noise_width, d->horizon, d->memory, &rows, d->err);
-    request->noise_count = rows * d->noise_width;
-    return (request->noise && (rows == (size_t)d->horizon || fail_wire(d->err, "it has %zu rows", rows))) ||
-           fail_also(d->err, "; this policy needs [%d, %d]", d->horizon, d->noise_width);
-}
-
-static bool read_row_count(decoder *d, const wire_value *value, int min, int *count)
-{
-    uint64_t number = 0;
-    bool ok = wire_read_integer(value, (uint64_t)min, INT_MAX, &number, d->err);
-    *count = ok ? (int)number : 0;
-    return ok;
-}
-
-/* Gives the name's position plus 1, as pirun.h numbers them. */
-static bool read_choice(decoder *d, const wire_value *value, const char *const *names, int *number)
-{
-    const char *name = wire_read_text(value, d->memory, d->err);
-    if (!name)
-        return false;
-    *number = 1 + text_find(names, name);
-    return *number > 0 || fail_wire(d->err, "expected one of %s, but found '%.40s'", text_join(names).s, name);
-}
-
-static bool read_field(decoder *d, field f, const wire_value *value)
-{
-    pirun_request *request = &d->out->request;
-    switch (f) {
-    case FIELD_PROMPT:
-    case FIELD_TASK:
-        request->prompt = request->prompt ? request->prompt : wire_read_text(value, d->memory, d->err);
-        return request->prompt;
-    case FIELD_ID: return read_id(d, value);
-    case FIELD_SEED: request->use_seed = true; return wire_read_integer(value, 0, UINT64_MAX, &request->seed, d->err);
-    case FIELD_NOISE: return read_noise(d, value, request);
-    case FIELD_PREVIOUS:
-        request->previous =
-            wire_read_rows(value, d->action_width, d->horizon, d->memory, &request->previous_rows, d->err);
-        return request->previous;
-    case FIELD_PLAYED: return read_row_count(d, value, 0, &d->out->played);
-    case FIELD_DELAY: return read_row_count(d, value, 0, &request->delay);
-    case FIELD_RTC_HORIZON: return read_row_count(d, value, 1, &request->rtc_horizon);
-    case FIELD_RTC_MODE: return read_choice(d, value, RTC_MODES, (int *)&request->rtc_mode);
-    case FIELD_RTC_SCHEDULE: return read_choice(d, value, RTC_SCHEDULES, (int *)&request->rtc_schedule);
-    default: /* To the library 0 means the default, which is not what a client that sends it means. */
-        return wire_read_number(value, &request->rtc_guidance, d->err) &&
-               (request->rtc_guidance > 0 || fail_wire(d->err, "expected a number above 0"));
-    }
-}
-
-static bool is_given(const decoder *d, field f)
-{
-    return d->fields[f] && d->fields[f]->type != MSGPACK_OBJECT_NIL;
-}
-
-/* A client that never names a previous chunk takes real-time chunking to be on, and it is not. */
-static bool check_chunking_applies(const decoder *d)
-{
-    if (d->fields[FIELD_PREVIOUS] || d->fields[FIELD_PLAYED] || d->recorded)
-        return true;
-    for (field f = FIELD_DELAY; f <= FIELD_RTC_GUIDANCE; f++)
-        if (f == FIELD_DELAY ? d->out->request.delay > 0 : is_given(d, f))
-            return fail_wire(d->err,
-                             "%s has no effect without previous or played; send previous as nil if there is none",
-                             FIELD_NAMES[f]);
-    return true;
-}
-
-static bool read_fields(decoder *d)
-{
-    for (field f = 0; f < FIELD_COUNT; f++)
-        if (is_given(d, f) && !read_field(d, f, d->fields[f]))
-            return fail_in(d->err, "%s", FIELD_NAMES[f]);
-    const pirun_request *request = &d->out->request;
-    if (request->noise && request->use_seed)
-        return fail_wire(d->err, "noise and seed both choose the noise; send only one");
-    if (request->previous && d->out->played >= 0)
-        return fail_wire(d->err, "previous and played both give the previous chunk; send only one");
-    return check_chunking_applies(d);
 }
 
 bool message_decode(bytes message, message_origin origin, const cJSON *description, arena *memory,
@@ -394,15 +303,16 @@ bool message_decode(bytes message, message_origin origin, const cJSON *descripti
         .horizon = (int)number_at(description, "recipe.actions.horizon"),
         .action_width = (int)number_at(description, "recipe.actions.width"),
         .noise_width = (int)number_at(description, "recipe.actions.padded_width"),
-        .recorded = origin == MESSAGE_RECORDED,
+        .origin = origin,
+        .pixels_left = PICTURE_MAX_PIXELS,
         .memory = memory,
         .err = err,
         .out = decoded,
         .images = arena_alloc(memory, MAX_INPUTS, sizeof *d.images, err),
         .parts = arena_alloc(memory, MAX_INPUTS, sizeof *d.parts, err),
     };
-    *decoded = (decoded_message){{.size = sizeof(pirun_request), .images = d.images, .states = d.parts}, .played = -1};
+    *decoded = (decoded_message){{.size = sizeof(pirun_request), .images = d.images, .states = d.parts}, .played = -1, .deadline_ms = INFINITY};
     const wire_value *map = d.images && d.parts ? wire_parse(message, memory, err) : NULL;
     char key[LONGEST_KEY + 1];
-    return map && read_map(&d, map, key, 0) && read_fields(&d);
+    return map && read_map(&d, map, key, 0) && fields_read(&d);
 }

@@ -1,0 +1,27 @@
+/* Where each column lay in training, and what counts as far from there. */
+#pragma once
+
+#include "recipe/recipe.h"
+
+/* A task may use a quarter of a joint's travel, and a healthy arm can stand anywhere in the rest. */
+#define RANGE_FAR_LENGTHS 3
+
+typedef struct {
+    bool known;
+    double low, high; /* where nearly all of training's values lay */
+    double reach;     /* a value further than this outside them is far */
+} training_range;
+
+/* For `count` columns. */
+training_range *ranges_from_statistics(const normalization *n, int count, arena *memory, pirun_error *err);
+
+/* Whether the statistics have only zeros for this column. */
+static inline bool range_is_padding(const training_range *range)
+{
+    return range->known && range->low == 0 && range->high == 0;
+}
+
+/* More than the range's own length outside it. */
+bool range_is_unusual(const training_range *range, double value);
+
+bool range_is_far(const training_range *range, double value);
