@@ -5,43 +5,17 @@ import random
 
 import numpy as np
 import pytest
-from harness import TOLERANCE, find_case
+from harness import TOKENIZER_JSON, TOLERANCE, Checkpoint, find_case
+from harness.fleet import converse
 from harness.package import open_case, pirun
 from harness.server import demo_message, pack, unpack
 from pirun.fleet.gateway import Gateway, Rules
-from pirun.fleet.replica import answer, warm_up
+from pirun.fleet.replica import Roll, answer, warm_up
 
 
 @pytest.fixture(scope="module")
 def demo():
     return pirun.Policy("demo", steps=1)
-
-
-def converse(policy, *messages, rules=None, headers=(), eager=False):
-    """Returns what the gateway sent. The client waits for each reply before its next message, unless it is eager."""
-
-    async def infer(message, last):
-        await asyncio.sleep(0)
-        return answer(policy, message, last)
-
-    async def run():
-        sent, incoming = [], asyncio.Queue()
-        events = [{"type": "websocket.receive", "bytes": pack(m) if isinstance(m, dict) else m} for m in messages]
-        for event in [{"type": "websocket.connect"}, *(events if eager else [])]:
-            incoming.put_nowait(event)
-
-        async def send(event):
-            sent.append(event)
-            if "bytes" in event and len(sent) - 2 == len(events):
-                incoming.put_nowait({"type": "websocket.disconnect"})
-            elif "bytes" in event and not eager:
-                incoming.put_nowait(events[len(sent) - 2])
-
-        gateway = Gateway(rules or Rules(), policy.description, infer)
-        await gateway({"type": "websocket", "headers": list(headers)}, incoming.get, send)
-        return sent
-
-    return asyncio.run(run())
 
 
 def test_openpis_recorded_request_is_answered_in_the_recorded_form(caplog):
@@ -156,3 +130,16 @@ def test_a_full_gateway_refuses_and_a_client_that_leaves_frees_its_place(demo):
     assert asyncio.run(run()) == ["accept", "send", "close", "accept", "send"]
     with pytest.raises(pirun.ArgumentError, match="API key"):
         Rules(api_key="")
+
+
+def test_a_fleet_refuses_a_replica_with_another_policy(demo, tmp_path):
+    case = find_case("lerobot-pi05/native")
+    retrained = Checkpoint.copy(case.checkpoint, tmp_path / "retrained")
+    roll = Roll()
+    roll.admit(open_case(case).description["fingerprint"])
+    roll.admit(open_case(case, retrained, tokenizer=TOKENIZER_JSON, precision="int16").description["fingerprint"])
+    with retrained.edit_tensors() as tensors:
+        tensors["model.action_out_proj.bias"] = tensors["model.action_out_proj.bias"] + np.float32(0.01)
+    for other in open_case(case, retrained), open_case(case, steps=3), demo:
+        with pytest.raises(pirun.ServerError, match="another policy than the fleet"):
+            roll.admit(other.description["fingerprint"])

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 from harness import Checkpoint
-from PIL import Image
+from PIL import Image, ImageOps
 from workload import png, png_chunk, scene
 
 WIDTH, HEIGHT = 53, 37  # rows end in the middle of a byte, and of a JPEG block
@@ -120,3 +120,13 @@ DAMAGED = {
 def test_a_damaged_picture_is_refused(pirun, command, name):
     content, saying = DAMAGED[name]
     pirun.refuses(*command(content), saying=["frame.png", saying])
+
+
+@pytest.mark.parametrize("order", ["<", ">"], ids=["Intel", "Motorola"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_jpeg_is_turned_as_its_exif_says(actions, orientation, order):
+    exif = Image.Exif()
+    exif.endian = order
+    exif[0x010F], exif[0x0112] = "a phone", orientation
+    file = saved(exif=exif)
+    assert actions(file) == actions(png(np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))))

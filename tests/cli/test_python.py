@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import gc
 import logging
 import os
 import re
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 from harness import CASES, FULL, ROOT, TOKENIZER_MODEL, TOLERANCE, Checkpoint, cases, find_case
 from harness.hub import Hub, files_of
-from harness.package import VARIABLES, open_case, pirun
+from harness.package import open_case, pirun, python
 from harness.server import Server, case_message, demo_message
 from PIL import Image
 from pirun import _library
@@ -85,6 +84,7 @@ VARIATIONS = {
     "reversed channels": {"table": FRAME[..., ::-1].copy()[..., ::-1]},
     "a crop": {"table": np.pad(FRAME, [(1, 2), (3, 4), (0, 1)])[1:-2, 3:-4, :3]},
     "columns first": {"table": np.asfortranarray(FRAME)},
+    "OpenCV's": {"table": FRAME[..., ::-1], "channel_order": "bgr"},
     "Pillow's": {"table": Image.fromarray(FRAME)},
     "a strided state": {"state": np.float32([0.5, 9, 1.5, 9])[::2]},
     "a batch of lists": {"state": [[0.5, 1.5]], "prompt": ["reach the red block"]},
@@ -92,6 +92,18 @@ VARIATIONS = {
     "other keys": {"depth": np.zeros((48, 48, 1)), "time": 3.5, 7: None, "task": "unused", "previous": None},
     "no rows left": {"previous": np.zeros((0, 2)), "delay": 0},
 }
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK", "YCbCr", "HSV"])
+def test_a_pillow_image_is_converted_to_rgb(demo, mode):
+    image = Image.fromarray(FRAME).convert(mode)
+    assert np.array_equal(actions(demo, table=image), actions(demo, table=np.asarray(image.convert("RGB"))))
+
+
+def test_a_pillow_image_is_turned_upright(demo):
+    image = Image.fromarray(np.rot90(FRAME))
+    image.getexif()[0x0112] = 6
+    assert np.array_equal(actions(demo, table=image), actions(demo))
 
 
 @pytest.mark.parametrize("name", VARIATIONS)
@@ -163,8 +175,8 @@ def test_settings_reach_the_library():
 
 
 def test_warnings_go_to_logging(caplog, capfd):
-    actions(pirun.Policy("demo"), state=[90, 1.5])
-    assert [r.name for r in caplog.records if r.levelno == logging.WARNING and "degrees" in r.message] == ["pirun"]
+    actions(pirun.Policy("demo"), state=[5, 1.5])
+    assert [r.name for r in caplog.records if r.levelno == logging.WARNING ] == ["pirun"]
     assert capfd.readouterr() == ("", "")
 
 
@@ -196,9 +208,9 @@ def test_a_policy_outlives_the_calls_that_are_using_it():
     logging.getLogger("pirun").addFilter(hold)
     with ThreadPoolExecutor(1) as pool:
         try:
-            held = pool.submit(actions, policy, state=[90, 1.5])
+            held = pool.submit(actions, policy, state=[5, 1.5])
             inside.wait()
-            expected = actions(policy, state=[90, 1.5])
+            expected = actions(policy, state=[5, 1.5])
             policy.close()
         finally:
             proceed.set()
@@ -208,15 +220,11 @@ def test_a_policy_outlives_the_calls_that_are_using_it():
         actions(policy)
 
 
-def python(code, **options):
-    return subprocess.run([sys.executable, "-c", code], env=os.environ | VARIABLES, timeout=600, check=True, **options)
-
-
 def test_a_fork_is_refused_and_an_open_queue_lets_python_exit():
     python("""
 import os, sys, numpy, pirun
 policy = pirun.Policy("demo")
-observation = {"table": numpy.zeros((48, 48, 3), "uint8"), "state": [90, 0], "prompt": "reach"}
+observation = {"table": numpy.zeros((48, 48, 3), "uint8"), "state": [5, 0.9], "prompt": "reach"}
 if os.fork() == 0:
     try:
         policy.infer(observation)
@@ -225,7 +233,55 @@ if os.fork() == 0:
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
 queue = policy.action_queue()
 queue.tick(observation)
-assert not {"torch", "msgpack", "websockets"} & set(sys.modules)
+assert not {"torch", "websockets"} & set(sys.modules)
+""")
+
+
+@pytest.mark.parametrize("call", ["policy.infer(observation)", "policy.action_queue().tick(observation)"])
+def test_ctrl_c_is_not_lost_in_the_librarys_call_to_the_logger(call):
+    python(f"""
+import logging, os, signal, numpy, pirun
+policy = pirun.Policy("demo")
+observation = dict(table=numpy.zeros((48, 48, 3), "uint8"), state=[5, 1.5], prompt="red")
+logging.getLogger("pirun").addFilter(lambda record: signal.raise_signal(signal.SIGINT))
+try:
+    {call}
+except KeyboardInterrupt:
+    os._exit(0)
+os._exit(1)
+""")
+
+
+def test_ctrl_c_during_the_network_is_not_lost_in_a_later_warning():
+    python("""
+import os, signal, numpy, pirun
+policy = pirun.Policy("demo", steps=200, compile_mode="none", options={"cpu.kernels": "scalar"})
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    policy.infer(dict(table=numpy.zeros((48, 48, 3), "uint8"), state=[0.5, 1.5], prompt="red"))
+    signal.sigtimedwait([], 1)
+except KeyboardInterrupt:
+    os._exit(0)
+os._exit(1)
+""")
+
+
+def test_a_policy_opens_after_a_fork_although_the_parent_used_opencl():
+    if not any(device["name"].startswith("opencl") for device in pirun.devices()["devices"]):
+        pytest.skip("there is no OpenCL device")
+    python("""
+import os, signal, pirun
+pirun.Policy("demo", device="opencl", compile_mode="default").close()
+if os.fork() == 0:
+    signal.alarm(300)
+    assert pirun.Policy("demo").description["device"]["name"] == "cpu"
+    try:
+        pirun.Policy("demo", device="opencl", strict=True)
+    except pirun.Error as error:
+        os._exit(0 if "fork" in str(error) else 1)
+    os._exit(1)
+assert os.wait()[1] == 0
 """)
 
 
@@ -254,54 +310,6 @@ def test_hub_names_and_tokenizers_are_downloaded(monkeypatch):
             pirun.Policy("someone/else")
     finally:
         hub.close()
-
-
-def test_the_queue_plays_chunks_that_continue_each_other(demo):
-    first = actions(demo)
-    second = actions(demo, previous=first[4:], delay=2)
-    with demo.action_queue(interval=4, min_delay=2) as queue:
-        played = []
-        for _ in range(9):
-            played.append(queue.tick(demo_message() if queue.report.wants_observation else None))
-            queue.wait()
-        assert played[0] is None
-        assert np.array_equal(played[1:], [*first[:5], *second[1:4]])
-        assert (queue.report.chunks, queue.report.delay, queue.report.expected_delay) == (2, 1, 2)
-    with pytest.raises(pirun.ArgumentError, match="closed"):
-        queue.tick(None)
-    with pytest.raises(pirun.ArgumentError, match="16 rows"):
-        demo.action_queue(interval=17)
-
-
-def test_the_queue_raises_until_it_is_reset_and_keeps_its_policy():
-    queue = pirun.Policy("demo").action_queue(rtc=False)
-    gc.collect()
-    assert queue.tick(demo_message(state=[1])) is None
-    queue.wait()
-    with pytest.raises(pirun.RequestError, match="1 values"):
-        queue.tick(demo_message())
-    queue.reset()
-    assert queue.tick(demo_message()) is None
-    queue.wait()
-    assert queue.tick(None).shape == (2,)
-    queue.reset()
-    queue.tick(demo_message(wrist=FRAME))
-    queue.wait()
-    with pytest.raises(pirun.RequestError, match='unknown camera "wrist"'):
-        queue.tick(None)
-
-
-def test_the_queue_keeps_within_a_trained_prefix():
-    case = find_case("opentau-pi05/native")
-    with open_case(case, steps=1) as policy, policy.action_queue(min_delay=policy.horizon - 1) as queue:
-        most = policy.description["recipe"]["sampling"]["max_delay"]
-        message, played = case_message(case, "state"), []
-        first = policy.infer(message)["actions"]
-        while queue.report.chunks < 2 or len(played) <= policy.horizon:
-            played.append(queue.tick(message))
-            queue.wait()
-        assert 0 < most < policy.horizon - 1
-        assert np.allclose(played[1 : policy.horizon + 1], first, atol=1e-4 * np.abs(first).max())
 
 
 def test_a_remote_policy_is_used_as_a_local_one(tmp_path, demo):

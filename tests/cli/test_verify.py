@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import FIXTURES, Checkpoint
+from harness import FIXTURES, Checkpoint, find_case
 from random_checkpoint import LANGUAGE
 
 INT8 = ["--device=cpu", "--precision=int8"]
@@ -73,3 +73,40 @@ def test_a_missing_recording_is_refused(pirun):
 @pytest.mark.parametrize("typed", ["2", "0", "-1%", "nan", "lots"])
 def test_a_tolerance_that_would_pass_anything_is_refused(pirun, typed):
     pirun.refuses("verify", "demo", f"--tolerance={typed}", saying="0.02 or 2%", status=2)
+
+
+def test_fewer_steps_are_compared_with_the_checkpoints_own(pirun):
+    done = pirun.run("verify", "demo", "--device=cpu", "--steps=1", "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["passed"], result["steps"], result["reference_steps"]) == (1, False, 1, 10)
+    assert all(joint["seed_spread"] > 0 for joint in result["joints"])
+    assert "own number of steps" in done.stderr
+
+
+def test_a_recipes_steps_are_not_the_reference_either(pirun, tmp_path):
+    (tmp_path / "recipe.json").write_text('{"sampling": {"steps": 1}}')
+    assert pirun.run("verify", "demo", "--device=cpu", "--recipe=recipe.json").returncode == 1
+
+
+def test_nothing_is_compared_with_itself(pirun, exports):
+    case = find_case("lerobot-pi05/native")
+    export = exports(case)
+    pirun.refuses("verify", "demo", "--device=cpu", "--compile-mode=none", saying="always pass", status=2)
+    pirun.refuses("verify", export, saying="--against CHECKPOINT", status=2)
+    pirun.refuses("verify", export, f"--against={export}", saying="not the export itself", status=2)
+    pirun.refuses("verify", "demo", "--against=demo", saying="leave it out", status=2)
+
+
+def test_an_export_is_compared_with_its_checkpoint(pirun, tmp_path):
+    pirun.succeeds("export", "demo", "--external-data", "--output=policy.onnx")
+    assert pirun.json("verify", "policy.onnx", "--against=demo")["worst_share"] < 1e-4
+    (data,) = tmp_path.glob("*.data")
+    data.write_bytes(bytes(data.stat().st_size))
+    done = pirun.run("verify", "policy.onnx", "--against=demo")
+    assert done.returncode == 1
+    assert "Passed" not in done.stdout
+
+
+def test_an_export_with_fewer_steps_fails(pirun):
+    pirun.succeeds("export", "demo", "--steps=1", "--output=policy.onnx")
+    assert "own number of steps" in pirun.run("verify", "policy.onnx", "--against=demo").stderr

@@ -2,6 +2,8 @@
 where Python cannot load that library."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -20,3 +22,8 @@ VARIABLES = {"PIRUN_NATIVE_DIR": str(PROGRAM.parent), "PYTHONPATH": str(ROOT / "
 def open_case(case, model=None, **settings):
     flags = dict(flag.removeprefix("--").split("=", 1) for flag in case.model_flags())
     return pirun.Policy(model or case.checkpoint, **flags | settings)
+
+
+def python(code, **options):
+    """Runs the code in a Python of its own, which must succeed."""
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | VARIABLES, timeout=600, check=True, **options)
