@@ -170,7 +170,7 @@ def test_a_smaller_tokenizer_is_refused(pirun, tmp_path):
     [
         ("lerobot-pi05/native", {"prompt": {"template": "Task: {task}"}}, "dropped-state"),
         ("lerobot-pi05-relative/native", {"actions": {"delta_from": None}}, "dropped-deltas"),
-        ("lerobot-pi05-relative/native", {"actions": {"delta_from": [False, *[True] * 4, False]}}, "dropped-deltas"),
+        ("lerobot-pi05-relative/native", {"actions": {"delta_from": [False] * 11 + [True]}}, "dropped-deltas"),
     ],
 )
 def test_a_recipe_cannot_drop_what_the_checkpoint_declares(pirun, tmp_path, name, recipe, code):

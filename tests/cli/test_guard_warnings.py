@@ -1,5 +1,6 @@
 """Warnings reach the robot with every call, the metrics, and the log now and then."""
 
+import ctypes
 import re
 
 import numpy as np
@@ -111,6 +112,7 @@ def test_a_remote_policy_logs_on_the_robot(tmp_path, caplog):
 
 def test_the_manual_lists_every_code():
     page, known = (ROOT / "docs/guard.md").read_text(), []
+    library.pirun_warning_code.restype = ctypes.c_char_p
     while code := library.pirun_warning_code(len(known)):
         known.append(code.decode())
     assert sorted(re.findall(r"^\| `([a-z-]+)` \|(?:[^|]*\|){2}$", page.partition("## Hard limits")[0], re.M)) == sorted(known)

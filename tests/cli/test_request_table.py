@@ -63,7 +63,7 @@ REFUSED = {
     "two states": ({b"state": [0.6, 1.5]}, "twice"),
     "no prompt": ({"prompt": ...}, "prompt"),
     "two seeds": ({"seed": [1, 2]}, "seed: expected"),
-    "a seed that is true": ({"seed": True}, "seed: expected"),
+    "half a seed": ({"seed": 0.5}, "seed: expected"),
     "seed and noise": ({"noise": np.zeros((16, 2))}, "only one"),
     "a delay alone": ({"delay": 2}, "no effect without previous"),
     "LeRobot's key": ({"inference_delay": 2}, "inference_delay is not read"),

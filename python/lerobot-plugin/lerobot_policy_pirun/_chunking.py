@@ -1,16 +1,14 @@
 """Turns LeRobot's settings for real-time chunking (RTC) into pirun's request fields."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from lerobot.policies import RTCConfig
 from numpy.typing import NDArray
 
 GUIDANCE_SETTINGS = ("prefix_attention_schedule", "max_guidance_weight")
 DEBUG_SETTINGS = ("debug", "debug_maxlen")
-
-logger = logging.getLogger("pirun")
 
 
 def _changed(settings: RTCConfig, names: tuple[str, ...]) -> list[str]:
@@ -21,7 +19,7 @@ def _changed(settings: RTCConfig, names: tuple[str, ...]) -> list[str]:
 class Chunking:
     def __init__(self, description: Mapping[str, Any]) -> None:
         self.horizon: int = description["recipe"]["actions"]["horizon"]
-        self.warned_of_delay = False
+        self.last_chunks: list[NDArray[Any]] = []  # one for each robot of a batch
 
         # A server that lists no modes would ignore the one that it is asked for.
         self.modes: list[str] = description.get("rtc_modes", [])
@@ -40,6 +38,15 @@ class Chunking:
         if unused := _changed(settings, DEBUG_SETTINGS):
             raise ValueError(f"rtc.{unused[0]} has no effect, as pirun does not record its flow steps; leave it out")
 
+    def _extend(self, previous: NDArray[Any], delay: int) -> NDArray[Any]:
+        """LeRobot cuts the leftover rows at execution_horizon, yet skips `delay` rows of the new chunk. Unless all of
+        those are held to the old chunk the robot jumps, so the rest are taken from the chunks that were handed out."""
+        for chunk in self.last_chunks:
+            for start in range(len(chunk) - len(previous)):
+                if np.array_equal(chunk[start : start + len(previous)], previous):
+                    return chunk[start : start + delay]
+        return previous
+
     def request_fields(
         self, settings: RTCConfig, previous: NDArray[Any], delay: int, execution_horizon: int | None
     ) -> dict[str, Any]:
@@ -49,25 +56,12 @@ class Chunking:
         if settings.mode == "trained":
             return fields | {"delay": delay}
 
-        rtc_horizon = min(execution_horizon or settings.execution_horizon, self.horizon)
-        guided_rows = min(rtc_horizon, len(previous))
-        if 0 < guided_rows < delay:
-            self._warn_of_delay(delay, guided_rows)
+        if 0 < len(previous) < delay:
+            previous = self._extend(previous, delay)
         return fields | {
-            "delay": min(delay, guided_rows),
-            "rtc_horizon": rtc_horizon,
+            "previous": previous,
+            "delay": delay,
+            "rtc_horizon": min(execution_horizon or settings.execution_horizon, self.horizon),
             "rtc_schedule": settings.prefix_attention_schedule.name.lower(),
             "rtc_guidance": settings.max_guidance_weight,
         }
-
-    def _warn_of_delay(self, delay: int, guided_rows: int) -> None:
-        """LeRobot skips `delay` rows of the new chunk, however few of them were held to the old one."""
-        if self.warned_of_delay:
-            return
-        self.warned_of_delay = True
-        logger.warning(
-            "an inference takes %d control periods, but real-time chunking holds only %d rows, so the robot may "
-            "jump between chunks; raise rtc.execution_horizon, lower the fps or use a faster device",
-            delay,
-            guided_rows,
-        )

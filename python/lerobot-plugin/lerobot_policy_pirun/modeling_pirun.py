@@ -115,6 +115,7 @@ class PirunPolicy(PreTrainedPolicy):
                 fields["dry_run"] = True
             reply = self.runner.infer(self.inputs.observation(batch, index), **fields)
             chunks.append(reply["actions"])
+        self.chunking.last_chunks = chunks
         return torch.from_numpy(np.stack(chunks)).to(states.device)
 
     def _draw_noise(self, batch_size: int, device: torch.device) -> torch.Tensor:
