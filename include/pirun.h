@@ -254,7 +254,8 @@ PIRUN_API const char *pirun_context_stage(const pirun_context *context, int inde
 
 /* ---- The action queue ----
  *
- * Infers on a thread of its own, and hands out one action for each control tick. Any thread may use a queue, but only one at a time; only the functions that wait may run beside others.
+ * Infers on a thread of its own, and hands out one action for each control tick. Any thread may use a queue, but only
+ * one at a time; only the functions that wait may run beside others.
  */
 
 typedef struct pirun_queue pirun_queue;
@@ -266,8 +267,8 @@ typedef struct {
     int min_delay;    /* the ticks that an inference is expected to take at least, whatever has been measured */
     bool without_rtc; /* new chunks are not steered to continue the one that is playing */
 
-    /* The seconds between two ticks after which the rows in hand are dropped. By default it is ten usual periods, and at
-     * least 0.5. INFINITY is for a simulator, whose clock can stop. */
+    /* The seconds between two ticks after which the rows in hand are dropped. By default it is ten usual periods, and
+     * at least 0.5. INFINITY is for a simulator, whose clock can stop. */
     double max_gap;
 } pirun_queue_options;
 

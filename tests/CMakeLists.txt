@@ -34,7 +34,7 @@ add_executable(check_cpu_kernels kernels/check_cpu_kernels.c)
 target_link_libraries(check_cpu_kernels PRIVATE test_support)
 add_test(NAME check_cpu_kernels COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolated $<TARGET_FILE:check_cpu_kernels>)
 
-foreach(name products parallelism)
+foreach(name products parallelism guard)
     add_executable(bench_${name} ${PROJECT_SOURCE_DIR}/bench/${name}.c)
     target_link_libraries(bench_${name} PRIVATE pirun_internals)
     set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -32,7 +32,8 @@ static void *write_backlog(void *unused)
     pthread_mutex_lock(&writer.lock);
     for (;;) {
         if (writer.size == 0 && writer.dropped > 0) {
-            append(text_format("pirun: warning: %zu lines were lost, as standard error was blocked\n", writer.dropped).s);
+            append(
+                text_format("pirun: warning: %zu lines were lost, as standard error was blocked\n", writer.dropped).s);
             writer.dropped = 0;
         }
         size_t size = writer.size;

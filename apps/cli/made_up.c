@@ -34,7 +34,8 @@ bool made_up_from_flags(const arguments *args, made_up_observation *o, pirun_err
 {
     const char *prompt = flag_text(args, "prompt"), *size = flag_text(args, "frame-size");
     *o = (made_up_observation){.cameras = flag_text(args, "cameras")};
-    o->request = (pirun_request){.size = sizeof o->request, .prompt = prompt ? prompt : DEFAULT_PROMPT, .dry_run = true};
+    o->request =
+        (pirun_request){.size = sizeof o->request, .prompt = prompt ? prompt : DEFAULT_PROMPT, .dry_run = true};
     return read_frame_size(size ? size : "640x480", o, err) && flag_seed(args, "seed", &o->source.state, err);
 }
 

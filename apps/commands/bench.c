@@ -129,7 +129,8 @@ static bool run_bench(const arguments *args, arena *memory, pirun_error *err)
     pirun_options *options = options_from_flags(args, memory, err);
     if (!options || !samples_from_flags(args, memory, &s, err) || !made_up_from_flags(args, &o, err) ||
         pirun_options_set(options, "time_stages", flag_is_on(args, "no-stages") ? "false" : "true", err) != PIRUN_OK ||
-        pirun_options_set(options, "allow", "all", err) != PIRUN_OK || !policy_load(args->model, options, memory, &loaded, err) || !made_up_fit(&o, loaded.description, memory, err) ||
+        pirun_options_set(options, "allow", "all", err) != PIRUN_OK ||
+        !policy_load(args->model, options, memory, &loaded, err) || !made_up_fit(&o, loaded.description, memory, err) ||
         !measure(&loaded, &o, &s, memory, err))
         return false;
     cJSON *result = summarize(&loaded, &o, &s);

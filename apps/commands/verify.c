@@ -124,7 +124,8 @@ static bool watch_layers(verification *v, const loaded_policy *loaded, const pir
     return ok;
 }
 
-static bool answer_one(verification *v, const loaded_policy *loaded, pirun_request request, answers *a, pirun_error *err)
+static bool answer_one(verification *v, const loaded_policy *loaded, pirun_request request, answers *a,
+                       pirun_error *err)
 {
     bool is_reference = v->drift.comparing;
     request.dry_run = true;
@@ -247,12 +248,13 @@ static void print_summary(const cJSON *r)
 {
     const cJSON *joints = value_at(r, "joints"), *layers = value_at(r, "layers"), *item;
     say("Device        %s\n", conditions_text(r).s);
-    say("Against       the checkpoint in float32 on the CPU, with its own %.0f steps\n", number_at(r, "reference_steps"));
+    say("Against       the checkpoint in float32 on the CPU, with its own %.0f steps\n",
+        number_at(r, "reference_steps"));
     say("Observations  %.0f, %s\n\n", number_at(r, "observations"), is_true_at(r, "recorded") ? "recorded" : "made up");
     say("%-24s %12s %12s %12s %10s\n", "Joint", "worst error", "seed spread", "range", "share");
     cJSON_ArrayForEach (item, joints)
-        say("%-24s %12.3g %12.3g %12.4g %8.3f %%\n", string_at(item, "name"), number_at(item, "error"), number_at(item, "seed_spread"),
-            number_at(item, "range"), 100 * number_at(item, "share"));
+        say("%-24s %12.3g %12.3g %12.4g %8.3f %%\n", string_at(item, "name"), number_at(item, "error"),
+            number_at(item, "seed_spread"), number_at(item, "range"), 100 * number_at(item, "share"));
     if (cJSON_GetArraySize(layers) > 0)
         say("\nThe error grows most in\n");
     cJSON_ArrayForEach (item, layers)
@@ -300,7 +302,9 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
     if (!collect(&v, &v.sides.reference, true, &reference, err))
         return false;
     if (reference.count != tested.count || reference.horizon != tested.horizon || reference.width != tested.width)
-        return fail(err, PIRUN_BAD_FILE, "the two runs gave chunks of different shapes or numbers; check --against, and that no file changed meanwhile");
+        return fail(err, PIRUN_BAD_FILE,
+                    "the two runs gave chunks of different shapes or numbers; check --against, and that no file "
+                    "changed meanwhile");
 
     cJSON *result = summarize(&v, &tested, &reference);
     if (!(result || fail_no_memory(err)) || !arena_defer(memory, release_json, result, err))

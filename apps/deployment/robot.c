@@ -115,7 +115,8 @@ static bool read_camera_flags(const arguments *args, const cJSON *description, a
             return fail(err, PIRUN_BAD_REQUEST, "--without-camera %s has no effect, as training left it empty", typed);
         if (!strstr(list_at(description, "allow").s, "missing-camera"))
             return fail(err, PIRUN_BAD_REQUEST,
-                        "the policy was trained with camera %s. To go on without it, add --allow missing-camera", typed);
+                        "the policy was trained with camera %s. To go on without it, add --allow missing-camera",
+                        typed);
         choices[index].left_out = true;
     }
     return true;

@@ -67,7 +67,8 @@ PIRUN_API pirun_status pirun_bridge_tick(const bridge *b, pirun_queue *queue, co
         decoded.request.attachment = message;
         decoded.request.attachment_size = size;
     }
-    pirun_status status = ok ? pirun_queue_tick(queue, &decoded.request, action, (size_t)b->action_width, err) : err->code;
+    pirun_status status =
+        ok ? pirun_queue_tick(queue, &decoded.request, action, (size_t)b->action_width, err) : err->code;
     arena_free(&memory);
     return status;
 }

@@ -7,8 +7,8 @@
 enum { LONGEST_ID = 256 };
 
 static const char *const FIELD_NAMES[FIELD_COUNT] = {
-    "prompt", "task", "id", "deadline_ms", "channel_order", "seed", "noise", "previous",
-    "played", "delay", "rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance",
+    "prompt",   "task",   "id",    "deadline_ms", "channel_order", "seed",         "noise",
+    "previous", "played", "delay", "rtc_mode",    "rtc_horizon",   "rtc_schedule", "rtc_guidance",
 };
 
 /* Whoever sends one of LeRobot's or OpenTau's own names takes real-time chunking to be on, and it is not. */
@@ -16,9 +16,17 @@ static const char *const UPSTREAM_FIELDS[] = {"prev_chunk_left_over", "inference
                                               "action_prefix", NULL};
 
 /* Forks' servers use these for it. They could also be something harmless, so the guard only warns. */
-static const char *const FOREIGN_FIELDS[] = {"prev_action_chunk", "prev_chunk", "prev_actions", "previous_actions",
-    "previous_chunk", "previous_action_chunk", "execute_horizon", "prefix_attention_horizon",
-    "prefix_attention_schedule", "max_guidance_weight", NULL};
+static const char *const FOREIGN_FIELDS[] = {"prev_action_chunk",
+                                             "prev_chunk",
+                                             "prev_actions",
+                                             "previous_actions",
+                                             "previous_chunk",
+                                             "previous_action_chunk",
+                                             "execute_horizon",
+                                             "prefix_attention_horizon",
+                                             "prefix_attention_schedule",
+                                             "max_guidance_weight",
+                                             NULL};
 
 bool fields_take(decoder *d, const char *key, const wire_value *value, bool *taken)
 {
@@ -37,8 +45,8 @@ bool fields_take(decoder *d, const char *key, const wire_value *value, bool *tak
     if (foreign >= 0 && !d->out->request.ignored_rtc_key)
         d->out->request.ignored_rtc_key = FOREIGN_FIELDS[foreign];
     return text_find(UPSTREAM_FIELDS, key) < 0 ||
-           fail_wire(d->err, "%s is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon",
-                     key);
+           fail_wire(d->err,
+                     "%s is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon", key);
 }
 
 static bool read_id(decoder *d, const wire_value *value)
@@ -136,9 +144,9 @@ static bool check_chunking_applies(const decoder *d)
         return true;
     for (field f = FIELD_DELAY; f <= FIELD_RTC_GUIDANCE; f++)
         if (f == FIELD_DELAY ? d->out->request.delay > 0 : is_given(d, f))
-            return fail_wire(d->err,
-                             "%s has no effect without previous or played; give previous as None (nil) if there is none",
-                             FIELD_NAMES[f]);
+            return fail_wire(
+                d->err, "%s has no effect without previous or played; give previous as None (nil) if there is none",
+                FIELD_NAMES[f]);
     return true;
 }
 

@@ -66,6 +66,13 @@ static const void *pixels_of(decoder *d, const wire_array *array)
     return floats;
 }
 
+static text numpy_name(const wire_array *array)
+{
+    if (array->kind == 'i' || array->kind == 'u')
+        return text_format("%s%zu", array->kind == 'i' ? "int" : "uint", 8 * (size_t)array->item_size);
+    return text_format("%s", array->kind == 'b' ? "bool" : "text");
+}
+
 static bool add_pixels(decoder *d, const char *name, wire_array array)
 {
     wire_shape_squeeze(&array.shape, 3);
@@ -74,8 +81,7 @@ static bool add_pixels(decoder *d, const char *name, wire_array array)
         return fail_wire(d->err, "its shape is %s, but an image is [height, width, 3] or [3, height, width]",
                          wire_shape_text(&array.shape).s);
     if (array.kind != 'f' && (array.kind != 'u' || array.item_size != 1))
-        return fail_wire(d->err, "its dtype is %c%zu, but an image is uint8, or floats in 0..1", array.kind,
-                         array.item_size);
+        return fail_wire(d->err, "its dtype is %s, but an image is uint8, or floats in 0..1", numpy_name(&array).s);
     pirun_image *image = add_image(d, name);
     if (!image)
         return false;
@@ -145,10 +151,18 @@ static bool holds_images(const wire_shape *shape, bool of_bytes)
     return coloured && MIN(axes[1], MAX(axes[0], axes[2])) >= SMALLEST_SIDE;
 }
 
-/* It goes on without pixels, for the policy to refuse with the names that it expected. */
+/* It goes on as one black pixel, for the policy to refuse with the names that it expected. */
 static bool add_unknown_image(decoder *d, const char *key)
 {
-    return d->origin == MESSAGE_RECORDED || add_image(d, key);
+    static const uint8_t BLACK[CHANNELS];
+    if (d->origin == MESSAGE_RECORDED)
+        return true;
+    pirun_image *image = add_image(d, key);
+    if (!image)
+        return false;
+    image->pixels = BLACK;
+    image->width = image->height = 1;
+    return true;
 }
 
 static bool read_state(decoder *d, const char *name, const wire_value *value)
@@ -311,7 +325,8 @@ bool message_decode(bytes message, message_origin origin, const cJSON *descripti
         .images = arena_alloc(memory, MAX_INPUTS, sizeof *d.images, err),
         .parts = arena_alloc(memory, MAX_INPUTS, sizeof *d.parts, err),
     };
-    *decoded = (decoded_message){{.size = sizeof(pirun_request), .images = d.images, .states = d.parts}, .played = -1, .deadline_ms = INFINITY};
+    *decoded = (decoded_message){
+        {.size = sizeof(pirun_request), .images = d.images, .states = d.parts}, .played = -1, .deadline_ms = INFINITY};
     const wire_value *map = d.images && d.parts ? wire_parse(message, memory, err) : NULL;
     char key[LONGEST_KEY + 1];
     return map && read_map(&d, map, key, 0) && fields_read(&d);

@@ -3,8 +3,8 @@
 #include "cli/console.h"
 #include "cli/description.h"
 #include "formats/json.h"
-#include "server/network.h"
 #include "request/wire.h"
+#include "server/network.h"
 
 #include <errno.h>
 #include <math.h>
@@ -160,7 +160,8 @@ bool server_run(server *s, pirun_error *err)
 /* What a client needs, and none of this machine's paths. */
 static bool describe(server *s, const loaded_policy *policy, pirun_error *err)
 {
-    static const char *const shown[] = {"family", "framework", "device", "precision", "rtc_modes", "fingerprint", "allow", "recipe"};
+    static const char *const shown[] = {"family",    "framework",   "device", "precision",
+                                        "rtc_modes", "fingerprint", "allow",  "recipe"};
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", DESCRIPTION_VERSION);
     cJSON_AddStringToObject(json, "pirun", pirun_version());

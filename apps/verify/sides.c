@@ -112,7 +112,8 @@ bool sides_choose(const arguments *args, arena *memory, sides *s, pirun_error *e
     add_flag(&s->reference, "device", "cpu");
     add_flag(&s->reference, "compile-mode", "none");
     s->description = inspect(&s->reference, memory, err);
-    const char *steps = s->description ? arena_format(memory, err, "%.0f", number_at(s->description, "own_steps")) : NULL;
+    const char *steps =
+        s->description ? arena_format(memory, err, "%.0f", number_at(s->description, "own_steps")) : NULL;
     if (steps)
         add_flag(&s->reference, "steps", steps);
     return steps != NULL;

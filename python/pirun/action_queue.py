@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from ctypes import c_void_p
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class QueueReport:
     late_chunks: int  # took over after more rows than real-time chunking had held fixed
 
 
-def _ticks(name: str, value: int, least: int) -> int:
+def _ticks(name: str, value: Any, least: int) -> int:
     try:
         count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
     except TypeError:

@@ -95,9 +95,9 @@ class Policy:
 
         `dry_run` is for a call whose actions no robot will play: the guard refuses and logs nothing.
 
-        Each other keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the unplayed
-        rows of the last chunk, of which the robot plays `delay` during this call. At an episode's start, give it
-        as None: the other settings of real-time chunking are errors without it.
+        Each other keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the
+        unplayed rows of the last chunk, of which the robot plays `delay` during this call. At an episode's start, give
+        it as None: the other settings of real-time chunking are errors without it.
         """
         keywords: dict[str, Any] = {"noise": noise, "seed": seed, "delay": delay, "rtc_mode": rtc_mode}
         keywords |= {"rtc_horizon": rtc_horizon, "rtc_schedule": rtc_schedule, "rtc_guidance": rtc_guidance}
@@ -127,7 +127,7 @@ class Policy:
         return ActionQueue(queue, self._requests, False, self._handle.release)
 
     def reset(self) -> None:
-        """For openpi's runtime, which calls it between episodes. No call depends on an earlier one; in a queue they do."""
+        """For openpi's runtime, which calls it between episodes. No action depends on an earlier call."""
 
     def close(self) -> None:
         """Frees the policy, once the calls and queues that are using it have ended."""

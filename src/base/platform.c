@@ -178,7 +178,6 @@ bool platform_name_file(int descriptor, const char *path)
     return false;
 }
 
-
 bool pages_detach_file(const char *path, pirun_error *err)
 {
     return fail(err, PIRUN_UNSUPPORTED, "this system does not list where %s is mapped", path);
@@ -257,7 +256,6 @@ bool platform_name_file(int descriptor, const char *path)
 {
     return linkat(AT_FDCWD, text_format("/proc/self/fd/%d", descriptor).s, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }
-
 
 static bool replace_with_copy(void *start, size_t size, pirun_error *err)
 {

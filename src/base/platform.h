@@ -40,8 +40,9 @@ const void *pages_map_in(arena *memory, int descriptor, size_t size, pirun_error
 /* Maps part of a file for one pass over it; `offset` is a multiple of the page size. Free it with pages_free. */
 void *pages_map(int descriptor, size_t offset, size_t size);
 
-/* Replaces all that this process has mapped of a file with copies in memory, which no later write to the file can change
- * or take away. No other thread may unmap that file meanwhile. It fails with PIRUN_UNSUPPORTED except on Linux. */
+/* Replaces all that this process has mapped of a file with copies in memory, which no later write to the file can
+ * change or take away. No other thread may unmap that file meanwhile. It fails with PIRUN_UNSUPPORTED except on Linux.
+ */
 bool pages_detach_file(const char *path, pirun_error *err);
 
 double platform_seconds(void);

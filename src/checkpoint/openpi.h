@@ -20,7 +20,7 @@ typedef struct {
     const char *name;
     const openpi_adapter *adapter; /* NULL if it is the user's own */
     const char *asset_id;          /* where its statistics are; may be NULL */
-    bool only_first_camera; /* the training data has no other */
+    bool only_first_camera;        /* the training data has no other */
     const char *default_prompt;    /* may be NULL */
     const char *metadata;          /* JSON; may be NULL */
     const char *unknown_option;    /* one that the training record has, such as "model.history"; may be NULL */

@@ -29,8 +29,7 @@ float model_time(const recipe_sampling *sampling, int step)
 double model_guidance_gain(const recipe_sampling *sampling, int step)
 {
     double t = model_time(sampling, step);
-    /* The first step's has no bound of its own, but more than this would overshoot. */
-    return step == 0 ? sampling->steps : (t * t + (1 - t) * (1 - t)) / (t * (1 - t));
+    return step == 0 ? recipe_most_guidance(sampling) : (t * t + (1 - t) * (1 - t)) / (t * (1 - t));
 }
 
 /* Row 0 is for t = 0, which the rows of an action prefix have. Row 1 + s is for step s. */

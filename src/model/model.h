@@ -56,7 +56,7 @@ int model_state_rows(const model *m);
 /* The flow time at a step, from 1 down. */
 float model_time(const recipe_sampling *sampling, int step);
 
-/* The gain of guided chunking at a step, before the caller's limit. It is infinite at the first. */
+/* The gain of guided chunking at a step, before the caller's limit. */
 double model_guidance_gain(const recipe_sampling *sampling, int step);
 
 /* Gives the dense buffer of a graph input, or NULL if the graph has no such input. */

@@ -7,8 +7,6 @@
 
 #include <math.h>
 
-#define LARGEST_FLOAT16 65504 /* stands for the first step's infinite gain */
-
 typedef struct {
     onnx_builder *b;
     const model *model;
@@ -197,7 +195,7 @@ static onnx_value guidance(const glue *e)
     const recipe_sampling *sampling = &e->recipe->sampling;
     float gains[RECIPE_MAX_STEPS];
     for (int step = 0; step < sampling->steps; step++)
-        gains[step] = (float)fmin(model_guidance_gain(sampling, step), LARGEST_FLOAT16);
+        gains[step] = (float)model_guidance_gain(sampling, step);
     onnx_value limits = onnx_constant(e->b, NULL, ONNX_FLOAT, SHAPE(sampling->steps, 1), gains);
     onnx_value most = port(e, IN_MAX_GUIDANCE) ? port(e, IN_MAX_GUIDANCE) : onnx_scalar(e->b, 0);
     return widened(e, onnx_op(e->b, "Min", limits, most));

@@ -140,9 +140,10 @@ static bool load_and_detach(onnx_session *s, const char *path, provider_list *li
     /* Another load of the same files would unmap some of them meanwhile. */
     static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&loading);
-    bool ok = open_data_files(s, path, settings->outline, memory, err) &&
-              load_on_first_that_works(s, path, list, settings, err) &&
-              (!s->session || (arena_defer(memory, s->api.release_session, s->session, err) && detach_data_files(s, err)));
+    bool ok =
+        open_data_files(s, path, settings->outline, memory, err) &&
+        load_on_first_that_works(s, path, list, settings, err) &&
+        (!s->session || (arena_defer(memory, s->api.release_session, s->session, err) && detach_data_files(s, err)));
     pthread_mutex_unlock(&loading);
     return ok;
 }

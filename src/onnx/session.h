@@ -27,7 +27,7 @@ typedef struct {
     const provider *used[MAX_PROVIDERS];
     int used_count; /* the last is the CPU */
     int threads;
-    bool fixes_defaults; /* a provider may ignore what is given for an optional input */
+    bool fixes_defaults;       /* a provider may ignore what is given for an optional input */
     const input_file **mapped; /* data files that it may still read, and that must therefore not change */
     int mapped_count;
 } onnx_session;

@@ -68,5 +68,6 @@ bool policy_take_fingerprint(pirun_policy *p, pirun_error *err)
     free(printed);
     if (!add_tokenizer(p->tokenizer, &p->fingerprint, err))
         return false;
-    return p->onnx ? add_export(p->onnx, &p->fingerprint, err) : add_weights(&p->checkpoint.weights, &p->fingerprint, err);
+    return p->onnx ? add_export(p->onnx, &p->fingerprint, err)
+                   : add_weights(&p->checkpoint.weights, &p->fingerprint, err);
 }

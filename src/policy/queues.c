@@ -40,7 +40,8 @@ static bool start_local(pirun_queue *q, const pirun_policy *policy, const pirun_
                         pirun_error *err)
 {
     pirun_context *context;
-    if (pirun_context_open(policy, &context, err) != PIRUN_OK || !arena_defer(&q->memory, release_context, context, err))
+    if (pirun_context_open(policy, &context, err) != PIRUN_OK ||
+        !arena_defer(&q->memory, release_context, context, err))
         return false;
     context_leave_logging(context);
     return queue_start(q, policy->guard, infer_here, context, options, err);

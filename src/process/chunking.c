@@ -129,14 +129,14 @@ static void use_as_guidance(observation *o, const pirun_request *request, int ro
     pirun_rtc_schedule schedule = request->rtc_schedule ? request->rtc_schedule : defaults->rtc_schedule;
     for (int row = 0; row < end; row++)
         o->inputs.pull[row] = (float)pull_of(schedule, row, MIN(request->delay, end), end);
-    /* A step closes gain / steps of the distance to the previous chunk, so a higher gain would overshoot. */
     double guidance = request->rtc_guidance > 0 ? request->rtc_guidance : defaults->rtc_guidance;
-    o->inputs.guidance = (float)fmin(guidance, defaults->steps);
+    o->inputs.guidance = (float)fmin(guidance, recipe_most_guidance(defaults)); /* an export's graph may lack this */
     if (request->delay > rows || request->delay >= o->recipe->actions.horizon)
-        guard_warn(o->guard, CHECK_LONG_DELAY, "",
-                   "a delay of %d rows uses up the %d left of the previous chunk, so the robot will stall; ask earlier, "
-                   "lower the control rate or use a faster device",
-                   request->delay, rows);
+        guard_warn(
+            o->guard, CHECK_LONG_DELAY, "",
+            "a delay of %d rows uses up the %d left of the previous chunk, so the robot will stall; ask earlier, "
+            "lower the control rate or use a faster device",
+            request->delay, rows);
 }
 
 bool prepare_chunking(observation *o, const pirun_request *request, pirun_error *err)

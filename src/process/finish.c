@@ -58,7 +58,8 @@ static const float *row_before(const observation *o, size_t row)
 {
     if (row == 0)
         return o->before_first;
-    return row == (size_t)o->takeover_row ? o->before_takeover : o->actions + (row - 1) * (size_t)o->recipe->actions.width;
+    return row == (size_t)o->takeover_row ? o->before_takeover
+                                          : o->actions + (row - 1) * (size_t)o->recipe->actions.width;
 }
 
 bool observation_finish(observation *o, const float *chunk, float *actions, pirun_error *err)

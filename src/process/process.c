@@ -98,8 +98,9 @@ observation *observation_open(const processor *p, guard *g, arena *memory, pirun
         .row = arena_alloc(memory, width, sizeof(double), err),
         .actions = arena_alloc(memory, (size_t)r->actions.horizon * width, sizeof(float), err),
     };
-    bool ok = o.before_first && o.before_takeover && o.normalized_state && o.resizer && o.prompt && o.tokenizer && o.row && o.actions &&
-              robot_state_open(r, memory, &o.state, err) && open_inputs(r, &o.inputs, memory, err);
+    bool ok = o.before_first && o.before_takeover && o.normalized_state && o.resizer && o.prompt && o.tokenizer &&
+              o.row && o.actions && robot_state_open(r, memory, &o.state, err) &&
+              open_inputs(r, &o.inputs, memory, err);
     return ok ? arena_copy(memory, &o, 1, sizeof o, err) : NULL;
 }
 

@@ -44,9 +44,9 @@ static bool take_whole(robot_state *s, guard *g, pirun_state given, pirun_error 
         return fail_request(err, "the state has %zu values", given.count);
     if (padded && given.values[width - 1] == 0)
         guard_warn(g, CHECK_PADDED_STATE, "",
-                  "the state is padded with zeros to %zu values, and the last of the policy's %zu is zero too; pass "
-                  "only the robot's own, so that a missing joint is noticed",
-                  given.count, width);
+                   "the state is padded with zeros to %zu values, and the last of the policy's %zu is zero too; pass "
+                   "only the robot's own, so that a missing joint is noticed",
+                   given.count, width);
     s->width = (int)MIN(given.count, width);
     for (int i = 0; i < s->width; i++)
         s->given[i] = given.values[i];

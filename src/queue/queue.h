@@ -27,8 +27,8 @@ struct pirun_queue {
     robot_state state;
 
     pace pace;
-    double last_tick;               /* in seconds; 0 before an episode's first */
-    _Atomic(const void *) ticker;   /* marks the thread of the last tick */
+    double last_tick;                    /* in seconds; 0 before an episode's first */
+    _Atomic(const void *) ticker;        /* marks the thread of the last tick */
     _Atomic int64_t waited_microseconds; /* by that thread, since then */
 };
 

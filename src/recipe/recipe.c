@@ -25,6 +25,13 @@ bool normalization_is_complete(const normalization *n)
     return n->mode == NORM_MEAN_STD ? n->mean && n->std : n->mode != NORM_RANGE || (n->low && n->high);
 }
 
+/* A step closes gain / steps of the distance to the previous chunk, and only the first step's gain can be above
+ * `steps`. Later steps take back what it overshoots, up to five distances. A single step has none after it. */
+double recipe_most_guidance(const recipe_sampling *sampling)
+{
+    return sampling->steps == 1 ? 1 : 5 * sampling->steps;
+}
+
 int recipe_patch_grid(const recipe_images *images, int patch)
 {
     return images->partial_patches == PATCHES_PAD ? CEIL_DIV(images->size, patch) : images->size / patch;

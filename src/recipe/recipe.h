@@ -183,6 +183,9 @@ bool normalization_is_complete(const normalization *n);
 /* How many patches of this side lie along a side of the picture. */
 int recipe_patch_grid(const recipe_images *images, int patch);
 
+/* The greatest gain of guided chunking that does not overshoot the previous chunk. */
+double recipe_most_guidance(const recipe_sampling *sampling);
+
 /* The sum of the parts' widths. */
 int recipe_state_width(const recipe *r);
 

@@ -82,12 +82,9 @@ static const field action_fields[] = {
 };
 
 static const field limit_fields[] = {
-    {AT(recipe_limits, low), .kind = FIELD_BOUNDS},
-    {AT(recipe_limits, high), .kind = FIELD_BOUNDS},
-    {AT(recipe_limits, max_step), .kind = FIELD_BOUNDS},
-    {AT(recipe_limits, first_step), CHOICE(0, first_steps)},
-    {AT(recipe_limits, on_breach), CHOICE(0, breaches)},
-    {0},
+    {AT(recipe_limits, low), .kind = FIELD_BOUNDS},      {AT(recipe_limits, high), .kind = FIELD_BOUNDS},
+    {AT(recipe_limits, max_step), .kind = FIELD_BOUNDS}, {AT(recipe_limits, first_step), CHOICE(0, first_steps)},
+    {AT(recipe_limits, on_breach), CHOICE(0, breaches)}, {0},
 };
 
 static const field prompt_fields[] = {

@@ -29,7 +29,8 @@ def test_openpis_recorded_request_is_answered_in_the_recorded_form(caplog):
     assert greeting["bytes"] == (wire / "metadata.msgpack").read_bytes()
     for reply, name in zip(replies, ["response", "response-second"], strict=True):
         ours, theirs = unpack(reply["bytes"]), unpack((wire / f"{name}.msgpack").read_bytes())
-        assert (list(ours), list(ours["server_timing"])) == (list(theirs), list(theirs["server_timing"]))
+        assert list(ours) == [*theirs, "warnings", "fingerprint"]
+        assert set(ours["server_timing"]) == {*theirs["server_timing"], "wait_ms"}
         assert ours["actions"].dtype == theirs["actions"].dtype
         assert case.error(ours["actions"]) <= TOLERANCE
 
@@ -51,7 +52,7 @@ def test_played_counts_rows_of_the_reply_that_the_client_had(demo):
         (None, "must be binary", 1011),
         (b"\xc1", "not MessagePack", 1011),
         (b"\x90", "must be a map", 1011),
-        (b"\x91" * 5000 + b"\x00", "not MessagePack", 1011),
+        (b"\x91" * 5000 + b"\x00", "nested more than 16 deep", 1011),
         ({"table": [[0] * 400] * 400}, "more than 100000 values", 1011),
         ({"table": {b"__ndarray__": True, b"data": bytes(8), b"dtype": "|O", b"shape": [1]}}, "dtype", 1011),
         (demo_message(id=[1]), "id: expected", 1011),

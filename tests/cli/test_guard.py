@@ -81,7 +81,9 @@ def test_only_a_refusal_can_be_allowed(pirun, demo, allow, saying):
 
 
 def test_made_up_observations_are_never_refused(pirun):
-    assert pirun.json("bench", NATIVE.checkpoint, *GUARDED, "--cameras=1", "--runs=1", "--prompt", "long " * 300)["runs"]
+    assert pirun.json("bench", NATIVE.checkpoint, *GUARDED, "--cameras=1", "--runs=1", "--prompt", "long " * 300)[
+        "runs"
+    ]
 
 
 # ---- Ranges ----
@@ -110,8 +112,12 @@ def test_actions_from_broken_weights_are_refused(pirun, tmp_path):
 # Statistics of the kinds that real robots have: each column's first and last percentile.
 ROBOTS = {
     "an arm in degrees, with a gripper in per cent": [(-60, 10), (-100, 35), (-35, 95), (0, 90), (-90, -5), (1, 45)],
-    "an arm in radians, whose wrist never moved": [(0.9, 2.2), (-1.9, -0.8), (0.7, 2.2), (-2, -1.5), (-1.566, -1.565), (0, 0.4)],
-    "a pose in metres and radians, with short fingers": [(-0.4, 0.1), (-0.3, 0.3), (0, 1.3), (1.5, 3.3), (-2.7, 2.4), (0.002, 0.04)],
+    "an arm in radians, whose wrist never moved": [
+        (0.9, 2.2), (-1.9, -0.8), (0.7, 2.2), (-2, -1.5), (-1.566, -1.565), (0, 0.4),
+    ],
+    "a pose in metres and radians, with short fingers": [
+        (-0.4, 0.1), (-0.3, 0.3), (0, 1.3), (1.5, 3.3), (-2.7, 2.4), (0.002, 0.04),
+    ],
     "two arms, of which one stood still": [(-50, 50), (-80, 30), (0, 40), (12, 12), (-90, -90), (0, 0)],
 }  # fmt: skip
 

@@ -115,4 +115,6 @@ def test_the_manual_lists_every_code():
     library.pirun_warning_code.restype = ctypes.c_char_p
     while code := library.pirun_warning_code(len(known)):
         known.append(code.decode())
-    assert sorted(re.findall(r"^\| `([a-z-]+)` \|(?:[^|]*\|){2}$", page.partition("## Hard limits")[0], re.M)) == sorted(known)
+    assert sorted(
+        re.findall(r"^\| `([a-z-]+)` \|(?:[^|]*\|){2}$", page.partition("## Hard limits")[0], re.M)
+    ) == sorted(known)

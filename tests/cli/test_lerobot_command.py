@@ -130,7 +130,7 @@ def test_one_camera_flag_leaves_the_other_cameras(pirun):
 
 
 def test_a_camera_can_be_left_out(pirun):
-    _, server = write(pirun, SO100.checkpoint, "--without-camera=observation.images.front")
+    _, server = write(pirun, SO100.checkpoint, "--without-camera=observation.images.front", "--allow=missing-camera")
     assert list(cameras_of(server)) == ["wrist"]
 
 
@@ -195,7 +195,8 @@ def test_an_export_offers_the_one_mode_that_it_has(pirun, exports, mode, other):
     [
         (SO100, ["--camera=top=640x480"], "it has front, wrist"),
         (SO100, ["--without-camera=top"], "it has front, wrist"),
-        (SO100, ["--without-camera=front", "--without-camera=wrist"], "no camera is left"),
+        (SO100, ["--without-camera=front"], "--allow missing-camera"),
+        (SO100, ["--without-camera=front", "--without-camera=wrist", "--allow=missing-camera"], "no camera is left"),
         (SO100, ["--joints=a,b"], "2 names, but the policy's actions have 6"),
         (SO100, [f"--joints={','.join(reversed(JOINTS))}"], "gripper.pos in column 0"),
         (SO100, ["--joints=gripper,b,c,d,e,f"], "gripper in column 0"),

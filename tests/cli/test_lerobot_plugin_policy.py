@@ -124,12 +124,14 @@ def test_a_chunk_may_be_shorter_than_the_default_execution_horizon():
     assert torch.equal(got, expected)
 
 
-def test_a_delay_past_the_held_rows_is_warned_of_once(caplog):
+def test_a_delay_past_the_execution_horizon_is_held_to_the_old_chunk():
     policy = open_plugin(SO100, GUIDED)
-    previous = torch.from_numpy(SO100.array("actions"))[:12]
-    for delay, warnings in (12, 0), (13, 1), (14, 1):
-        policy.predict_action_chunk(batch_of(SO100), inference_delay=delay, prev_chunk_left_over=previous)
-        assert caplog.text.count("may jump") == warnings
+
+    def continued(rows):
+        (chunk,) = policy.predict_action_chunk(batch_of(SO100), noise_of(SO100))
+        return policy.predict_action_chunk(batch_of(SO100), -noise_of(SO100), 15, chunk[5 : 5 + rows])
+
+    assert torch.equal(continued(GUIDED.execution_horizon), continued(15))
 
 
 def test_previous_rows_without_rtc_are_refused():
@@ -137,7 +139,7 @@ def test_previous_rows_without_rtc_are_refused():
         open_plugin(SO100).predict_action_chunk(batch_of(SO100), prev_chunk_left_over=torch.zeros(10, 6))
 
 
-def test_the_servers_warm_up_does_not_use_up_the_warning_about_the_state(tmp_path, caplog):
+def test_only_the_servers_warm_up_may_have_a_state_far_out_of_range(tmp_path, caplog):
     recipe = tmp_path / "far-from-zero.json"
     recipe.write_text(json.dumps({"state": {"normalization": {"low": [100] * 6, "high": [110] * 6}}}))
     policy = open_plugin(SO100, recipe=recipe)
@@ -145,8 +147,8 @@ def test_the_servers_warm_up_does_not_use_up_the_warning_about_the_state(tmp_pat
     caplog.clear()
     policy.predict_action_chunk(zeros | {"task": ["warmup"]})
     assert not caplog.records
-    policy.predict_action_chunk(zeros | {"task": ["pick up the cube"]})
-    assert "shoulder_pan.pos" in caplog.text
+    with pytest.raises(ValueError, match="shoulder_pan"):
+        policy.predict_action_chunk(zeros | {"task": ["pick up the cube"]})
 
 
 @pytest.mark.parametrize(

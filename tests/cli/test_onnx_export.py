@@ -249,7 +249,7 @@ def test_spare_cameras_are_left_out_unless_asked_for(pirun, exports):
         ([], "--output FILE.onnx"),
         (["--output=a.bin"], "ends in .onnx"),
         (["--output=a.onnx", "--cameras=nose"], 'no camera "nose"'),
-        (["--output=a.onnx", "--cameras=,"], "leaves out"),
+        (["--output=a.onnx", "--cameras=,"], "--cameras is empty"),
         (["--output=a.onnx", "--cameras=image"], "which the policy requires"),
         (["--output=a.onnx", "--max-tokens=2000"], "prompts end at"),
         (["--output=a.onnx", "--max-tokens=0"], "--max-tokens"),
@@ -332,8 +332,9 @@ def test_ragged_sizes_and_a_token_table_of_several_pieces(pirun, tmp_path, famil
     names = tuple(f"observation.images.c{i}" for i in range(cameras))
     settings = {"family": family, "dtype": dtype, "other_dtype": dtype, "cameras": names, "horizon": 7, "steps": 2}
     checkpoint = Checkpoint.random(tmp_path / "model", sizes, **settings)
-    pirun.succeeds("export", checkpoint, "--output=a.onnx", "--preprocessing=0.4")  # whose bars are below black
-    flags = checkpoint.observe(1).save(tmp_path)
+    allow = "--allow=tokenizer"  # the table is far longer than the test tokenizer
+    pirun.succeeds("export", checkpoint, "--output=a.onnx", allow, "--preprocessing=0.4")  # whose bars are below black
+    flags = [*checkpoint.observe(1).save(tmp_path), allow]
     native = actions_of(pirun, checkpoint, *flags, "--preprocessing=0.4")
     assert action_error(actions_of(pirun, "a.onnx", *flags), native) <= TOLERANCE
     with checkpoint.edit_tensors() as tensors:
@@ -359,6 +360,7 @@ def test_a_continuous_state_and_modality_embeddings(pirun, tmp_path):
     pirun.succeeds("export", checkpoint, *OPENTAU.model_flags(), "--output=a.onnx")
     case = find_case("opentau-pi05/missing_camera")
     native = actions_of(pirun, checkpoint, *case.flags())
-    assert action_error(actions_of(pirun, "a.onnx", *case.observation_flags()), native) <= TOLERANCE
+    exported = actions_of(pirun, "a.onnx", *case.observation_flags(), "--allow=missing-camera")
+    assert action_error(exported, native) <= TOLERANCE
     theirs = FIXTURES / "opentau-pi05/onnx/model_cpu.onnx"
     pirun.refuses("infer", theirs, "--base", checkpoint, *OPENTAU.flags(), saying="continuous state")

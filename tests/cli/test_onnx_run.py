@@ -24,7 +24,7 @@ SAMPLE = cases("*/missing*", "*/rtc-exp", "*/rtc-ones-short", "*/prefix_delay", 
 
 @pytest.mark.parametrize("case", CASES if FULL else SAMPLE, ids=str)
 def test_case(pirun, exports, case):
-    result = pirun.json("infer", exports(case), *case.observation_flags(), "--strict")
+    result = pirun.json("infer", exports(case), *case.observation_flags(), "--strict", "--allow=all")
     assert result["token_ids"] == case.data["token_ids"]
     assert case.error(result["actions"]) <= TOLERANCE
 
@@ -181,7 +181,7 @@ def test_the_default_is_the_best_provider_that_works(pirun, exports, with_provid
 def test_optional_inputs_are_not_trusted_to_a_provider_that_compiles(pirun, exports, with_providers, name):
     """OpenVINO's takes their defaults, whatever it is given."""
     case = find_case(f"lerobot-pi05/{name}")
-    flags = [*case.observation_flags(), "--provider=coreml"]
+    flags = [*case.observation_flags(), "--provider=coreml", "--allow=missing-camera"]
     pirun.refuses("infer", exports(case), *flags, env=with_providers, saying="--require-inputs")
     assert case.error(actions_of(pirun, exports(case, "--require-inputs"), *flags, env=with_providers)) <= TOLERANCE
 
@@ -249,7 +249,8 @@ def test_a_copy_without_the_optional_inputs_refuses_what_needs_them(pirun, expor
     onnx.save(model, tmp_path / "a.onnx")
     assert PI05.error(actions_of(pirun, "a.onnx", *PI05.observation_flags())) <= TOLERANCE
     for name, saying in [("missing-camera", "no image_masks"), ("rtc-exp", "guided real-time chunking")]:
-        pirun.refuses("infer", "a.onnx", *find_case(f"lerobot-pi05/{name}").observation_flags(), saying=saying)
+        flags = find_case(f"lerobot-pi05/{name}").observation_flags()
+        pirun.refuses("infer", "a.onnx", *flags, "--allow=missing-camera", saying=saying)
 
 
 # ---- OpenTau's own exports ----

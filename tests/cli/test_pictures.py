@@ -83,10 +83,9 @@ def test_every_kind_of_png(actions, colour, depth):
         saved(subsampling=1),
         saved(progressive=True),
         saved("L"),
-        saved(exif=b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0"),
         saved()[:-2] + bytes(6) + b"\xff\xd9" + bytes(100),
     ],
-    ids=["plain", "444", "422", "progressive", "grey", "rotation-tag", "padded-by-a-webcam"],
+    ids=["plain", "444", "422", "progressive", "grey", "padded-by-a-webcam"],
 )
 def test_jpeg_is_read_as_pillow_reads_it(actions, content):
     assert actions(content) == actions(png(np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))))

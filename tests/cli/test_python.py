@@ -3,10 +3,8 @@
 import copy
 import ctypes
 import logging
-import os
 import re
 import subprocess
-import sys
 import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -129,11 +127,11 @@ LOOP["again"] = LOOP
         ({"table": FRAME[:0]}, "48 x 0 pixels"),
         ({"state": [1, 2, 3]}, "3 values"),
         ({"state": [0.5, np.nan]}, "must be finite"),
-        ({"state": ["0.5", "1"]}, "state: expected real numbers"),
+        ({"state": ["0.5", "1"]}, "state: expected a number"),
         ({"state": np.zeros((2, 2))}, "one row"),
         ({"prompt": ...}, "prompt"),
         ({"prompt": "a\0b"}, "prompt: it has a NUL"),
-        ({"prompt": 3}, "prompt: expected one string"),
+        ({"prompt": 3}, "prompt: expected a string"),
         ({"inference_delay": 2}, "inference_delay is not read"),
         ({"seed": -1}, "seed: expected a whole number"),
         ({"seed": ..., "noise": np.zeros((2, 16))}, "not rows of 2"),
@@ -176,7 +174,7 @@ def test_settings_reach_the_library():
 
 def test_warnings_go_to_logging(caplog, capfd):
     actions(pirun.Policy("demo"), state=[5, 1.5])
-    assert [r.name for r in caplog.records if r.levelno == logging.WARNING ] == ["pirun"]
+    assert [r.name for r in caplog.records if r.levelno == logging.WARNING] == ["pirun"]
     assert capfd.readouterr() == ("", "")
 
 
@@ -210,7 +208,7 @@ def test_a_policy_outlives_the_calls_that_are_using_it():
         try:
             held = pool.submit(actions, policy, state=[5, 1.5])
             inside.wait()
-            expected = actions(policy, state=[5, 1.5])
+            expected = policy.infer(demo_message(state=[5, 1.5]), dry_run=True)["actions"]
             policy.close()
         finally:
             proceed.set()
@@ -286,14 +284,18 @@ assert os.wait()[1] == 0
 
 
 def test_the_bindings_have_the_headers_layout(tmp_path):
-    names = {"error": "Failure", "image": "Image", "state": "State", "request": "Request"}
-    names |= {"queue_options": "QueueOptions", "queue_report": "Report"}
-    facts = [f"PIRUN_NO_ACTION == {_library.NO_ACTION}"]
+    names = {"pirun_error": "Failure", "pirun_request": "Request", "pirun_warning": "GuardWarning"}
+    names |= {"pirun_history": "History", "pirun_answer": "Answer", "sender": "Sender", "buffer": "Buffer"}
+    names |= {"pirun_queue_options": "QueueOptions", "pirun_queue_report": "Report"}
+    facts = [f"PIRUN_NO_ACTION == {_library.NO_ACTION}", f"PIRUN_SERVER_ERROR == {_library.SERVER_ERROR}"]
     for name, struct in ((name, getattr(_library, ours)) for name, ours in names.items()):
-        facts.append(f"sizeof(pirun_{name}) == {ctypes.sizeof(struct)}")
-        facts += [f"offsetof(pirun_{name}, {field}) == {getattr(struct, field).offset}" for field, _ in struct._fields_]
-    (tmp_path / "a.c").write_text("#include <pirun.h>\n" + "".join(f'_Static_assert({f}, "");\n' for f in facts))
-    assert subprocess.run(["cc", "-fsyntax-only", "-I", ROOT / "include", tmp_path / "a.c"]).returncode == 0
+        facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
+        facts += [f"offsetof({name}, {field}) == {getattr(struct, field).offset}" for field, _ in struct._fields_]
+    checks = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+    (tmp_path / "a.c").write_text('#include "request/answer.h"\n' + checks)
+    folders = [f"-I{ROOT / folder}" for folder in ("include", "src", "apps")]
+    libraries = subprocess.check_output(["pkg-config", "--cflags", "libcjson"], text=True).split()
+    assert subprocess.run(["cc", "-fsyntax-only", *folders, *libraries, tmp_path / "a.c"]).returncode == 0
 
 
 def test_hub_names_and_tokenizers_are_downloaded(monkeypatch):

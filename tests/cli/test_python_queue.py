@@ -75,7 +75,10 @@ def test_a_queue_keeps_its_policy():
 
 def test_the_queue_keeps_within_a_trained_prefix():
     case = find_case("opentau-pi05/native")
-    with open_case(case, steps=1) as policy, policy.action_queue(min_delay=policy.horizon - 1, max_gap=math.inf) as queue:
+    with (
+        open_case(case, steps=1) as policy,
+        policy.action_queue(min_delay=policy.horizon - 1, max_gap=math.inf) as queue,
+    ):
         most = policy.description["recipe"]["sampling"]["max_delay"]
         message, played = case_message(case, "state"), []
         first = policy.infer(message)["actions"]
@@ -89,7 +92,9 @@ def test_the_queue_keeps_within_a_trained_prefix():
 # ---- The guard ----
 
 
-@pytest.mark.parametrize(("state", "saying"), [([np.nan, 1.5], "finite"), ([2048, 1.5], "state-range"), ([1], "1 values")])
+@pytest.mark.parametrize(
+    ("state", "saying"), [([np.nan, 1.5], "finite"), ([2048, 1.5], "state-range"), ([1], "1 values")]
+)
 def test_every_state_is_checked_even_if_no_inference_starts_from_it(policy, state, saying):
     with policy.action_queue(max_gap=math.inf) as queue:
         start(queue)

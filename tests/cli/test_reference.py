@@ -32,6 +32,9 @@ def test_the_reference_agrees_with_lerobot(case):
     assert case.error(actions) < 2e-5
 
 
+LONG_TABLE = "--allow=tokenizer"  # the ragged sizes have more rows than the test tokenizer has tokens
+
+
 def check(pirun, checkpoint, observation, *flags, expected=None):
     ids, actions = expected or reference.infer(checkpoint, observation)
     result = pirun.json("infer", checkpoint, *observation.save(pirun.folder), *flags)
@@ -44,14 +47,16 @@ def check(pirun, checkpoint, observation, *flags, expected=None):
 @pytest.mark.parametrize("sizes", SIZES)
 def test_sizes_come_from_the_tensors(pirun, tmp_path, family, sizes):
     checkpoint = Checkpoint.random(tmp_path / "model", SIZES[sizes], family=family, horizon=11, steps=3)
-    check(pirun, checkpoint, checkpoint.observe(1))
+    check(pirun, checkpoint, checkpoint.observe(1), LONG_TABLE)
 
 
 @FAMILIES
 @pytest.mark.parametrize(("dtype", "other"), [("BF16", "F32"), ("BF16", "BF16"), ("F16", "F32"), ("F16", "F16")])
 def test_stored_types(pirun, tmp_path, family, dtype, other):
     checkpoint = Checkpoint.random(tmp_path / "model", SIZES["ragged"], family=family, dtype=dtype, other_dtype=other)
-    check(pirun, checkpoint, checkpoint.observe(2), "--preprocessing=0.5")  # bfloat16 vision is a sign of 0.4
+    check(
+        pirun, checkpoint, checkpoint.observe(2), LONG_TABLE, "--preprocessing=0.5"
+    )  # bfloat16 vision is a sign of 0.4
 
 
 @FAMILIES
@@ -96,7 +101,8 @@ def test_cameras_go_in_the_order_of_the_config(pirun, tmp_path, family, given):
     checkpoint = Checkpoint.random(tmp_path / "model", family=family, cameras=cameras)
     observation = checkpoint.observe(6)
     observation.frames = {cameras[i]: observation.frames[cameras[i]] for i in given}
-    assert check(pirun, checkpoint, observation)["cameras"] == [cameras[i] for i in sorted(given)]
+    result = check(pirun, checkpoint, observation, "--allow=missing-camera")
+    assert result["cameras"] == [cameras[i] for i in sorted(given)]
 
 
 @pytest.mark.parametrize(("width", "height"), [(56, 56), (57, 56), (7, 5), (31, 200), (333, 101)])

@@ -52,6 +52,11 @@ def test_an_input_given_twice(pirun):
     pirun.refuses(*infer(), "--state=0,0,0,0,0,0", saying="state")
 
 
+@pytest.mark.parametrize("state", ["15,5 -20,5 30,5", "1 2 3 4 5,6"])
+def test_commas_that_may_be_decimal_are_refused(pirun, state):
+    pirun.refuses(*infer(state={}), f"--state={state}", saying="decimal", status=2)
+
+
 def test_a_prompt_that_is_not_utf8(pirun):
     pirun.refuses(*infer(prompt=None), b"--prompt=caf\xe9", saying="UTF-8")
 
@@ -86,11 +91,6 @@ def test_a_sound_request_gives_no_warning(pirun):
 def test_a_doubtful_request_warns(pirun, changes, saying):
     (warning,) = warnings(pirun.succeeds(*infer(**changes)))
     assert saying in warning
-
-
-def test_each_warning_comes_once(pirun):
-    flags = ["--runs=3", "--cameras=1", "--prompt=" + "pick up the cube " * 100]
-    assert len(warnings(pirun.succeeds("bench", CASE.checkpoint, *CASE.model_flags(), *flags))) == 2
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])

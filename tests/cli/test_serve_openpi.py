@@ -36,9 +36,11 @@ def test_the_client_gets_upstreams_actions(tmp_path, group):
 
 
 def without_numbers(reply):
-    """The bytes of a reply, with zeros for its actions and times."""
+    """The bytes of a reply, with zeros for its actions and times, and without what pirun adds."""
     fields = msgpack.unpackb(reply)
     assert msgpack.packb(fields) == reply
+    fields = {name: value for name, value in fields.items() if name not in ("warnings", "fingerprint")}
+    fields["server_timing"].pop("wait_ms", None)
     fields["actions"][b"data"] = bytes(len(fields["actions"][b"data"]))
     for name in ("policy_timing", "server_timing"):
         assert all(isinstance(value, float) and value > 0 for value in fields[name].values())

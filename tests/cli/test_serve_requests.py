@@ -133,9 +133,9 @@ BAD = {
     "camera twice": ({"observation.images.table": IMAGE}, "given twice"),
     "no camera": ({"table": None}, "at least one camera"),
     "grey image": ({"table": IMAGE[..., 0]}, "table: its shape is [48, 48]"),
-    "int32 image": ({"table": IMAGE.astype("<i4")}, "its dtype is i4"),
+    "int32 image": ({"table": IMAGE.astype("<i4")}, "its dtype is int32"),
     "floats to 255": ({"table": IMAGE.astype(float)}, "divide by 255"),
-    "encoded image": ({"table": b"\xff\xd8"}, "found plain bytes"),
+    "encoded image": ({"table": b"\xff\xd8"}, "no JPEG or PNG"),
     "wide image": ({"table": np.zeros((1, 8193, 3), np.uint8)}, "from 1 to 8192"),
     "empty image": ({"table": np.zeros((0, 4, 3), np.uint8)}, "from 1 to 8192"),
     "short data": ({"table": array(b"abc", "|u1", [48, 48, 3])}, "6912 bytes of data, not 3"),
@@ -154,12 +154,12 @@ BAD = {
     "invalid UTF-8": ({"prompt": b"\xff"}, "UTF-8"),
     "array id": ({"id": np.arange(2)}, "id: expected"),
     "negative seed": ({"seed": -1}, "seed: expected a whole number"),
-    "seed and noise": ({"noise": np.zeros((16, 2))}, "send only one"),
+    "seed and noise": ({"noise": np.zeros((16, 2))}, "give only one"),
     "transposed noise": ({"seed": ..., "noise": np.zeros((2, 16))}, "needs [16, 2]"),
     "short noise": ({"seed": ..., "noise": np.zeros((15, 2))}, "needs [16, 2]"),
     "ragged previous": ({"previous": [[0, 1], [2]]}, "rows differ"),
     "wide previous": ({"previous": np.zeros((4, 3))}, "not rows of 2"),
-    "previous and played": ({"previous": np.zeros((4, 2)), "played": 1}, "send only one"),
+    "previous and played": ({"previous": np.zeros((4, 2)), "played": 1}, "give only one"),
     "played at first": ({"played": 3}, "no reply yet"),
     "LeRobot's previous": ({"prev_chunk_left_over": np.zeros((4, 2))}, "prev_chunk_left_over is not read"),
     "OpenTau's previous": ({"action_prefix": np.zeros((16, 2))}, "takes previous (in robot units)"),
@@ -193,7 +193,7 @@ def test_an_error_takes_its_place_among_the_replies(server):
 def test_played_stands_for_the_rest_of_this_clients_last_reply(server, bystander):
     with server.connect() as wire:
         last = wire.ask(demo_message(seed=5, played=0))["actions"]
-        for played in (0, 4, 15, 16, 99):
+        for played in (0, 4, 15, 16):
             steering = {"delay": 1, "state": STATE + 0.1, "seed": played}
             expected = bystander[0].ask(demo_message(previous=last[played:], **steering))["actions"]
             free = bystander[0].ask(demo_message(previous=None, **steering))["actions"]

@@ -312,12 +312,12 @@ static void give_previous(size_t rows, int delay)
 
 TEST(guidance_reaches_the_delay_and_does_not_overshoot)
 {
-    start("{'sampling':{'steps':4}}");
+    start("{'sampling':{'steps':1}}");
     request.rtc_horizon = 2;
     give_previous(5, 3);
     assert_ok(prepare());
     assert_floats(inputs->pull, 1, 1, 1, 0, 0, 0);
-    assert_true(inputs->guidance == 4);
+    assert_true(inputs->guidance == 1);
 }
 
 TEST(guidance_weighs_rows_by_schedule)

@@ -88,7 +88,17 @@ class Gateway:
     def _describe(self) -> dict[str, Any]:
         """As `pirun serve` does, which is without paths."""
         actions = self._description["recipe"]["actions"]
-        shown = "family", "framework", "device", "precision", "rtc_modes", "fingerprint", "allow", "warm_up_ms", "recipe"
+        shown = (
+            "family",
+            "framework",
+            "device",
+            "precision",
+            "rtc_modes",
+            "fingerprint",
+            "allow",
+            "warm_up_ms",
+            "recipe",
+        )
         return {
             "version": 1,
             "pirun": __version__,
