@@ -22,7 +22,7 @@ static bool guard_one_call(guard *g, const unsigned char *frames, pirun_error *e
 {
     const recipe *r = g->rules->recipe;
     double state[RECIPE_MAX_WIDTH], row[RECIPE_MAX_WIDTH];
-    float action[RECIPE_MAX_WIDTH] = {0};
+    static float chunk[RECIPE_MAX_HORIZON * RECIPE_MAX_WIDTH];
     fill_with_middles(g->rules->state, recipe_state_width(r), state);
     fill_with_middles(g->rules->actions, r->actions.width, row);
 
@@ -35,8 +35,11 @@ static bool guard_one_call(guard *g, const unsigned char *frames, pirun_error *e
         if (ok)
             guard_frame(g, slot, &frame);
     }
+    ok = ok && !guard_drops_previous(g, state, chunk, 1) &&
+         guard_previous_units(g, state, recipe_state_width(r), chunk, err);
     for (int i = 0; ok && i < r->actions.horizon; i++)
-        ok = guard_previous_row(g, row, err) && guard_action_row(g, row, err) && guard_limits(g, action, action, err);
+        ok = guard_previous_row(g, row, err) && guard_action_row(g, row, err) && guard_limits(g, chunk, chunk, err);
+    guard_remember_chunk(g, state, chunk);
     guard_end(g);
     return ok;
 }

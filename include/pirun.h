@@ -131,10 +131,11 @@ typedef struct {
 /* The code of check `index`, or NULL past the last one. */
 PIRUN_API const char *pirun_warning_code(int index);
 
-/* What the guard remembers of one robot, to notice a frozen camera and to repeat a warning in the log only every ten
- * seconds. Zero it to start. It holds no pointers, so it may be copied. Only one call may use it at a time. */
+/* What the guard remembers of one robot, to notice a frozen camera or a moved arm, and to repeat a warning in the log
+ * only every ten seconds. Zero it to start. It holds no pointers, so it may be copied. Only one call may use it at a
+ * time. */
 typedef struct {
-    uint64_t opaque[192];
+    uint64_t opaque[256];
 } pirun_history;
 
 /* ---- Requests ----

@@ -28,6 +28,16 @@ static const char *const FOREIGN_FIELDS[] = {"prev_action_chunk",
                                              "max_guidance_weight",
                                              NULL};
 
+/* Some clients gather them in a map, as in rtc/prev_action_chunk. */
+static void note_foreign_key(decoder *d, const char *key)
+{
+    const char *name = path_name(key);
+    const char *const *names = text_find(FOREIGN_FIELDS, name) >= 0 ? FOREIGN_FIELDS : UPSTREAM_FIELDS;
+    int found = text_find(names, name);
+    if (found >= 0 && !d->out->request.ignored_rtc_key)
+        d->out->request.ignored_rtc_key = names[found];
+}
+
 bool fields_take(decoder *d, const char *key, const wire_value *value, bool *taken)
 {
     for (field f = 0; f < FIELD_COUNT; f++) {
@@ -41,9 +51,7 @@ bool fields_take(decoder *d, const char *key, const wire_value *value, bool *tak
     }
     if (value->type == MSGPACK_OBJECT_NIL)
         return true;
-    int foreign = text_find(FOREIGN_FIELDS, key);
-    if (foreign >= 0 && !d->out->request.ignored_rtc_key)
-        d->out->request.ignored_rtc_key = FOREIGN_FIELDS[foreign];
+    note_foreign_key(d, key);
     return text_find(UPSTREAM_FIELDS, key) < 0 ||
            fail_wire(d->err,
                      "%s is not read; real-time chunking takes previous (in robot units), delay and rtc_horizon", key);

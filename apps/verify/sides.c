@@ -31,12 +31,14 @@ static void add_flag(arguments *to, const char *name, const char *value)
     to->items[to->count++] = (argument){loading ? loading : flag_in(&running_flags, name), value};
 }
 
-/* No robot plays these actions, so the guard need refuse nothing. */
+/* No robot plays these actions, so no call need be refused. A policy that is wrong on both sides alike still must be.
+ */
 static bool start_side(const arguments *args, const char *model, arena *memory, arguments *side, pirun_error *err)
 {
     *side = (arguments){model, arena_alloc(memory, (size_t)args->count + MOST_ADDED_FLAGS, sizeof(argument), err)};
     if (side->items)
-        add_flag(side, "allow", "all");
+        add_flag(side, "allow",
+                 "missing-camera,truncated-prompt,state-range,previous-range,stale-previous,action-range");
     return side->items && resolve_bundled_model(&side->model, memory, err);
 }
 

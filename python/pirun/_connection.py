@@ -61,13 +61,14 @@ class Connection:
         except ValueError as problem:
             raise ServerError(f"{self._url} does not speak openpi's protocol: {problem}") from None
 
-    def _cut(self) -> None:
+    def cut(self) -> None:
+        """Ends a call that another thread is waiting in."""
         with suppress(OSError):
             self._socket.socket.shutdown(socket.SHUT_RDWR)
 
     def ask(self, message: bytes, deadline: float | None) -> dict[str, Any]:
         # A send has no timeout of its own, and waits for ever if the server has stopped reading.
-        watchdog = threading.Timer(seconds_until(deadline) or threading.TIMEOUT_MAX, self._cut)
+        watchdog = threading.Timer(seconds_until(deadline) or threading.TIMEOUT_MAX, self.cut)
         watchdog.daemon = True
         watchdog.start()
         try:

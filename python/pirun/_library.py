@@ -66,7 +66,7 @@ class GuardWarning(ctypes.Structure):
 
 
 class History(ctypes.Structure):
-    _fields_ = (("opaque", c_uint64 * 192),)
+    _fields_ = (("opaque", c_uint64 * 256),)
 
 
 class Answer(ctypes.Structure):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _wire
-from ._library import NO_ACTION, SERVER_ERROR, InferFunction, QueueOptions, Request, create, library
+from ._library import NO_ACTION, SERVER_ERROR, Failure, InferFunction, QueueOptions, Request, create, library
 from ._loading import LOG
 from ._requests import RequestLayer
 from .action_queue import ActionQueue
@@ -25,6 +25,10 @@ class _Inference:
     def __init__(self, ask: Callable[[bytes], dict[str, Any]], width: int, patience: float) -> None:
         self._ask, self._width, self._patience = ask, width, patience
         self._silent_since: float | None = None
+        self.is_asking = self.is_closing = False
+
+    def reset(self) -> None:
+        self._silent_since = None
 
     def _message(self, request: Request) -> bytes:
         """The observation as it was given to `tick`, with what the queue has added."""
@@ -47,28 +51,61 @@ class _Inference:
                 setattr(answer.warnings[index], name, warning[name].encode()[: ctypes.sizeof(kind) - 1])
         answer.warning_count = len(warnings)
 
-    def _is_worth_retrying(self, began: float) -> bool:
+    def _fail(self, problem: BaseException, began: float, failure: Failure) -> int:
+        message = str(problem).encode(errors="replace")[:1900]
+        if not isinstance(problem, NoAnswerError):
+            failure.message = message
+            return SERVER_ERROR
         self._silent_since = self._silent_since or began
-        return time.monotonic() - self._silent_since < self._patience
+        if time.monotonic() - self._silent_since >= self._patience:
+            failure.message = (
+                message + b"; the queue's `patience` is used up, so restart the server and reset the queue"
+            )
+            return SERVER_ERROR
+        failure.message = message
+        time.sleep(RETRY_SECONDS)
+        return NO_ACTION
 
     def __call__(self, _user: object, request: Any, answer: Any, failure: Any) -> int:
         began = time.monotonic()
+        self.is_asking = True
         try:
+            if self.is_closing:  # `close` may have looked at is_asking a moment too early
+                return NO_ACTION
             self._fill(answer.contents, self._ask(self._message(request.contents)))
         except BaseException as problem:  # none can pass through C
-            failure.contents.message = str(problem).encode(errors="replace")[:2000]
-            if isinstance(problem, NoAnswerError) and self._is_worth_retrying(began):
-                time.sleep(RETRY_SECONDS)
-                return NO_ACTION
-            self._silent_since = None
-            return SERVER_ERROR
-        self._silent_since = None
+            return self._fail(problem, began, failure.contents)
+        finally:
+            self.is_asking = False
+        self.reset()
         return 0
 
 
-def open_queue(
-    description: Mapping[str, Any], ask: Callable[[bytes], dict[str, Any]], options: QueueOptions, patience: float
-) -> ActionQueue:
-    callbacks = [InferFunction(_Inference(ask, description["recipe"]["actions"]["width"], patience))]
-    queue = create(library.pirun_queue_open_remote, json.dumps(description).encode(), callbacks[0], LOG, None, options)
-    return ActionQueue(queue, RequestLayer(description), True, callbacks.clear)  # which keeps the callback until then
+class RemoteQueue(ActionQueue):
+    """`ask` sends a message and returns the reply. `interrupt` makes it fail if it is under way, and never waits."""
+
+    def __init__(
+        self,
+        description: Mapping[str, Any],
+        ask: Callable[[bytes], dict[str, Any]],
+        interrupt: Callable[[], None],
+        options: QueueOptions,
+        patience: float,
+    ) -> None:
+        self._inference = _Inference(ask, description["recipe"]["actions"]["width"], patience)
+        self._interrupt = interrupt
+        callbacks = [InferFunction(self._inference)]
+        described = json.dumps(description).encode()
+        queue = create(library.pirun_queue_open_remote, described, callbacks[0], LOG, None, options)
+        super().__init__(queue, RequestLayer(description), True, callbacks.clear)  # which keeps the callback until then
+
+    def reset(self) -> None:
+        self._inference.reset()
+        super().reset()
+
+    def close(self) -> None:
+        """Does not wait for a server that may never answer."""
+        self._inference.is_closing = True
+        if self._inference.is_asking:
+            self._interrupt()
+        super().close()

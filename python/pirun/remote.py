@@ -110,6 +110,10 @@ class RemotePolicy:
         with self._lock:
             return self._ask_once(message, self._deadline())
 
+    def _interrupt(self) -> None:
+        if self._process == os.getpid() and (connection := self._connection):
+            connection.cut()
+
     def _pack(self, observation: _wire.Observation, keywords: dict[str, Any]) -> bytes:
         """The server's memory of the last chunk ends with a connection, so a new one gets the rows themselves."""
         message = _wire.pack_request(observation, keywords)
@@ -117,8 +121,10 @@ class RemotePolicy:
         played, last = fields.get("played"), self._last_chunk
         if self._connection or last is None or fields.get("previous") is not None:
             return message
-        if not (isinstance(played, int | np.integer) and 0 <= played <= len(last)):
+        if not (isinstance(played, int | np.integer) and played >= 0):
             return message
+        if played > len(last):
+            raise ServerError(f"played is {played}, but a chunk has only {len(last)} rows; count from its start")
         return _wire.pack(fields | {"played": None, "previous": last[played:]})
 
     def _log(self, warnings: list[dict[str, str]]) -> None:
@@ -165,7 +171,7 @@ class RemotePolicy:
         """
         self._leave_parents_connection()
         options = queue_options(rtc, interval, min_delay, max_gap)
-        return _remote_queue.open_queue(self.description, self._ask_for_queue, options, patience)
+        return _remote_queue.RemoteQueue(self.description, self._ask_for_queue, self._interrupt, options, patience)
 
     def reset(self) -> None:
         """Starts an episode: forgets the last chunk, which `played` counts from."""

@@ -42,6 +42,7 @@ typedef struct {
     int own_steps;            /* the flow steps that it has without the user's changes */
     /* For the guard: how the user's choices leave out what the checkpoint's own files declare. NULL if they do not. */
     const char *dropped_state, *dropped_deltas;
+    bool may_have_deltas;     /* the recipe has none, against the evidence, and the user has not said so */
     const char **assumptions; /* sentences: whatever the files did not settle, and how to choose otherwise */
     int assumption_count;
 } checkpoint;

@@ -300,7 +300,8 @@ static bool guess_deltas(reader *r, const evidence *e)
         return guess(r, "actions", "delta_from", text_format("no column is an offset"));
     text sign = columns.s[0] ? text_format("the statistics suggest offsets or velocities in columns %s", columns.s)
                              : text_format("%s records deltas", e->origin);
-    return json_field(json_field(r->changes, "actions"), "delta_from") ||
+    r->out->may_have_deltas = !json_field(json_field(r->changes, "actions"), "delta_from");
+    return !r->out->may_have_deltas ||
            reader_assume(r,
                          "Guessed actions.delta_from: no column is an offset, although %s. Give true or false for "
                          "each column.",

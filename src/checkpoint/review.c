@@ -180,7 +180,7 @@ static bool drops_deltas(const reader *r)
     if (!has_deltas(actions->delta_from, actions->width))
         return r->declared.deltas;
     for (int i = 0; r->declared.delta_from && i < MIN(r->declared.width, actions->width); i++)
-        if (r->declared.delta_from[i] >= 0 && actions->delta_from[i] < 0)
+        if (r->declared.delta_from[i] >= 0 && actions->delta_from[i] != r->declared.delta_from[i])
             return true;
     return false;
 }
@@ -203,6 +203,6 @@ void review_dropped(reader *r)
     r->out->dropped_state = dropped_state(r);
     if (drops_deltas(r))
         r->out->dropped_deltas = "the checkpoint's actions are offsets from the state, but the recipe's "
-                                 "actions.delta_from does not add it to all of them, so the robot would take offsets "
-                                 "for positions; use the checkpoint's own";
+                                 "actions.delta_from does not add each to its own joint, so the robot would go to the "
+                                 "wrong positions; use the checkpoint's own";
 }

@@ -9,6 +9,7 @@ typedef enum {
     CHECK_TRUNCATED_PROMPT,
     CHECK_STATE_RANGE,
     CHECK_PREVIOUS_RANGE,
+    CHECK_STALE_PREVIOUS, /* only the previous chunk is refused; the call goes on without it */
     CHECK_ACTION_RANGE,
     CHECK_TOKENIZER,
     CHECK_DROPPED_STATE,
@@ -17,6 +18,7 @@ typedef enum {
     CHECK_JOINT_LIMIT,
     CHECK_JOINT_STEP,
     /* Only ever warnings. */
+    CHECK_GUESSED_DELTAS,
     CHECK_UNUSUAL_STATE,
     CHECK_RADIANS,
     CHECK_SHORT_STATE,

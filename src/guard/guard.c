@@ -43,7 +43,8 @@ guard_rules *guard_rules_open(const recipe *r, check_set allowed, const logger *
     rules->state = state;
     rules->actions = actions;
     rules->previous = previous;
-    return rules;
+    rules->positions = sweep_find_positions(r, state, actions, memory, err);
+    return rules->positions ? rules : NULL;
 }
 
 bool guard_refuse_policy(guard_rules *rules, check_kind kind, const char *message, pirun_error *err)
@@ -96,6 +97,11 @@ void guard_warn(guard *g, check_kind kind, const char *subject, const char *form
     warnings_add(&g->warnings, CHECK_CODES[kind], subject, message.s);
 }
 
+bool guard_allows(const guard *g, check_kind kind)
+{
+    return g->dry_run || (g->rules->allowed >> kind & 1);
+}
+
 bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *err, const char *format, ...)
 {
     text message;
@@ -103,7 +109,7 @@ bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *e
     va_start(args, format);
     vsnprintf(message.s, sizeof message.s, format, args);
     va_end(args);
-    if (g->dry_run || (g->rules->allowed >> kind & 1)) {
+    if (guard_allows(g, kind)) {
         warnings_add(&g->warnings, CHECK_CODES[kind], subject, message.s);
         return true;
     }

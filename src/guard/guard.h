@@ -15,7 +15,8 @@ typedef struct {
     check_set allowed;
     const logger *log;
     const training_range *state, *actions, *previous; /* for each column */
-    warning_list standing;                            /* allowed while loading, and part of every call's warnings */
+    const position_column *positions;                 /* for each action column */
+    warning_list standing;                            /* from loading, and part of every call's warnings */
 } guard_rules;
 
 /* The arguments must outlive the result. */
@@ -46,6 +47,8 @@ void guard_end(guard *g);
 /* `subject` names a joint, a camera or a key, or is "". */
 void guard_warn(guard *g, check_kind kind, const char *subject, const char *format, ...) PRINTF_LIKE(4);
 
+bool guard_allows(const guard *g, check_kind kind);
+
 /* Fails, unless the check is allowed; then it warns. */
 bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *err, const char *format, ...)
     PRINTF_LIKE(5);
@@ -59,6 +62,15 @@ bool guard_action_row(guard *g, const double *row, pirun_error *err);
 /* "3 (wrist_flex)" for messages, and "wrist_flex" for subjects; only the number where there is no name. */
 text column_label(const char *const *names, int column);
 text column_subject(const char *const *names, int column);
+
+/* ---- previous.c. Values are in robot units ---- */
+
+void guard_remember_chunk(guard *g, const double *state, const float *chunk);
+
+/* Whether these rows, one or more, are of the last chunk, and the robot has been moved away from it since. */
+bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows);
+
+bool guard_previous_units(guard *g, const double *state, int state_width, const float *first_row, pirun_error *err);
 
 /* ---- frames.c. It comes after guard_state ---- */
 

@@ -1,7 +1,7 @@
 /* What a pirun_history holds: the little that the guard remembers of a robot between calls. */
 #pragma once
 
-#include "recipe/recipe.h"
+#include "guard/sweep.h"
 
 enum { HISTORY_LOG_SECONDS = 10, HISTORY_LOG_ENTRIES = 128, HISTORY_JOINTS = 32 };
 
@@ -14,6 +14,8 @@ typedef struct {
 typedef struct {
     float state[HISTORY_JOINTS]; /* the last call's */
     frame_history frames[RECIPE_MAX_CAMERAS];
+    uint64_t chunk_hash; /* of the last chunk's last row */
+    sweep chunk_sweep;   /* from its state, over all of its rows */
     struct {
         uint32_t topic; /* a hash of a code and a subject; 0 for none */
         uint32_t second;

@@ -65,3 +65,18 @@ bool range_is_far(const training_range *range, double value)
 {
     return is_outside(range, value, range->reach);
 }
+
+bool ranges_look_like_radians(const training_range *ranges, const double *state, int width)
+{
+    const double wide = 15, half_turn = 3.2;
+    int wide_joints = 0, small_values = 0, zeros = 0;
+    for (int i = 0; i < width; i++) {
+        if (!ranges[i].known || ranges[i].high - ranges[i].low < wide)
+            continue;
+        wide_joints++;
+        small_values += fabs(state[i]) <= half_turn;
+        zeros += state[i] == 0;
+    }
+    int exceptions = wide_joints >= 5 ? 1 : 0;
+    return wide_joints >= 2 && small_values >= wide_joints - exceptions && small_values > zeros;
+}

@@ -26,23 +26,6 @@ text column_subject(const char *const *names, int column)
 
 /* ---- The state ---- */
 
-/* Radians lie inside the range of a policy in degrees, so no range check sees them. One joint may be an exception, as a
- * gripper has units of its own. */
-static bool looks_like_radians(const training_range *ranges, const double *state, int width)
-{
-    const double wide = 15, half_turn = 3.2;
-    int wide_joints = 0, small_values = 0, zeros = 0;
-    for (int i = 0; i < width; i++) {
-        if (!ranges[i].known || ranges[i].high - ranges[i].low < wide)
-            continue;
-        wide_joints++;
-        small_values += fabs(state[i]) <= half_turn;
-        zeros += state[i] == 0;
-    }
-    int exceptions = wide_joints >= 5 ? 1 : 0;
-    return wide_joints >= 2 && small_values >= wide_joints - exceptions && small_values > zeros;
-}
-
 static bool check_state_value(guard *g, int column, double value, pirun_error *err)
 {
     const training_range *range = &g->rules->state[column];
@@ -64,7 +47,7 @@ static void measure_movement(guard *g, const double *state, int width)
     g->movement = 0;
     for (int i = 0; i < MIN(width, HISTORY_JOINTS); i++) {
         const training_range *range = &g->rules->state[i];
-        double length = range->known && isfinite(range->reach) ? range->reach / RANGE_FAR_LENGTHS : 1;
+        double length = range->known && isfinite(range->reach) ? range_length(range) : 1;
         g->movement = fmax(g->movement, fabs(state[i] - g->history.state[i]) / length);
         g->history.state[i] = (float)fmax(-FLT_MAX, fmin(state[i], FLT_MAX));
     }
@@ -73,7 +56,7 @@ static void measure_movement(guard *g, const double *state, int width)
 bool guard_state(guard *g, const double *state, int width, pirun_error *err)
 {
     measure_movement(g, state, width);
-    if (looks_like_radians(g->rules->state, state, width))
+    if (ranges_look_like_radians(g->rules->state, state, width))
         guard_warn(g, CHECK_RADIANS, "",
                    "the state looks like radians, but the policy was trained on larger units, such as degrees; unless "
                    "the joints really are near zero, convert it");

@@ -150,6 +150,9 @@ static cJSON *about(const pirun_policy *p, const text *left_out)
     if (assumptions && left_out->s[0])
         cJSON_AddItemToArray(assumptions,
                              cJSON_CreateString(text_format("The export left out cameras: %s.", left_out->s).s));
+    cJSON *warnings = cJSON_AddObjectToObject(json, "warnings");
+    for (size_t i = 0; warnings && i < p->guard->standing.count; i++)
+        cJSON_AddStringToObject(warnings, p->guard->standing.items[i].code, p->guard->standing.items[i].message);
     return json;
 }
 

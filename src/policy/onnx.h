@@ -11,6 +11,7 @@ typedef struct onnx_source {
     contract contract; /* only the ports that the file has */
     bool own;          /* else OpenTau's */
     const char *family;
+    const cJSON *warnings; /* those of its export, by code; may be NULL */
 } onnx_source;
 
 bool is_onnx_model(const char *path);

@@ -79,6 +79,7 @@ static bool read_about(pirun_policy *p, onnx_source *source, pirun_error *err)
         return fail(err, PIRUN_UNSUPPORTED, "the export has format %d, but pirun %s reads only %d; update pirun",
                     format, PIRUN_VERSION, EXPORT_FORMAT);
     c->framework = source->family = "unknown";
+    source->warnings = json_field(about, "warnings");
     bool ok = json_get_string(about, "family", &source->family, err) &&
               json_get_string(about, "framework", &c->framework, err) &&
               json_get_int(about, "vocabulary", 1, INT32_MAX, &p->model.shape.vocabulary, err) &&
@@ -238,6 +239,20 @@ static bool match_contract(const recipe *r, onnx_source *source, pirun_error *er
     return true;
 }
 
+/* What was allowed at export is no less true now, and whoever runs the file may not know of it. */
+static void restore_warnings(pirun_policy *p, const cJSON *warnings)
+{
+    for (int kind = 0; kind < CHECK_COUNT; kind++) {
+        const char *message = cJSON_GetStringValue(json_field(warnings, CHECK_CODES[kind]));
+        if (!message)
+            continue;
+        text printable = text_format("%s", message);
+        utf8_make_printable(printable.s);
+        warnings_add(&p->guard->standing, CHECK_CODES[kind], "", printable.s);
+        log_warning(&p->options.log, "at export: %s [%s]", printable.s, CHECK_CODES[kind]);
+    }
+}
+
 bool onnx_policy_read(pirun_policy *p, const char *path, pirun_error *err)
 {
     onnx_source *source = arena_alloc(&p->memory, 1, sizeof *source, err);
@@ -255,7 +270,10 @@ bool onnx_policy_read(pirun_policy *p, const char *path, pirun_error *err)
         return fail_in(err, "%s does not fit %s", path, source->own ? "its own recipe" : p->checkpoint.folder);
     p->onnx = source;
     p->checkpoint.folder = kept;
-    return policy_open_processing(p, err);
+    if (!policy_open_processing(p, err))
+        return false;
+    restore_warnings(p, source->warnings);
+    return true;
 }
 
 static void describe_ports(const onnx_port *ports, int count, cJSON *list)

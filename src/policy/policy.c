@@ -22,6 +22,10 @@ bool policy_open_processing(pirun_policy *p, pirun_error *err)
     if (!p->guard || (c->dropped_state && !guard_refuse_policy(p->guard, CHECK_DROPPED_STATE, c->dropped_state, err)) ||
         (c->dropped_deltas && !guard_refuse_policy(p->guard, CHECK_DROPPED_DELTAS, c->dropped_deltas, err)))
         return false;
+    if (c->may_have_deltas)
+        warnings_add(&p->guard->standing, CHECK_CODES[CHECK_GUESSED_DELTAS], "",
+                     "the actions may be offsets from the state, and are returned as they are; give actions.delta_from "
+                     "in the recipe, with true or false for each column");
     if (p->tokenizer)
         p->processor = processor_open(p->guard, p->tokenizer, p->model.shape.vocabulary, &p->memory, err);
     return p->processor || !p->tokenizer;

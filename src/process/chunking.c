@@ -154,10 +154,15 @@ bool prepare_chunking(observation *o, const pirun_request *request, pirun_error 
     for (size_t row = 0; row < request->previous_rows; row++)
         if (!convert_row(o, request->previous + row * width, mode, inputs->previous + row * padded_width, err))
             return fail_in(err, "row %zu of the previous chunk", row);
+    o->continues = false;
     int rows = (int)request->previous_rows;
-    if (rows > 0 && mode == PIRUN_RTC_TRAINED)
+    if (rows == 0 || guard_drops_previous(o->guard, o->state.given, request->previous, request->previous_rows))
+        return true;
+    if (!guard_previous_units(o->guard, o->state.given, o->state.width, request->previous, err))
+        return false;
+    o->continues = true;
+    if (mode == PIRUN_RTC_TRAINED)
         return use_as_prefix(o, request->delay, rows, err);
-    if (rows > 0)
-        use_as_guidance(o, request, rows);
+    use_as_guidance(o, request, rows);
     return true;
 }

@@ -7,16 +7,13 @@
 
 void prepare_steps(observation *o, const pirun_request *request)
 {
-    const recipe *r = o->recipe;
-    size_t width = (size_t)r->actions.width;
-    for (int i = 0; i < r->actions.width; i++) {
-        int joint = r->actions.delta_from && r->actions.delta_from[i] >= 0 ? r->actions.delta_from[i] : i;
-        bool is_known = r->limits.first_step == FIRST_STEP_FROM_STATE && joint < o->state.width;
-        o->before_first[i] = is_known ? (float)o->state.given[joint] : NAN;
-    }
+    size_t width = (size_t)o->recipe->actions.width;
+    robot_state_as_action(o->recipe, &o->state, o->before_first);
+    o->takeover_row = 0;
+    if (!o->continues)
+        return;
     /* A moving arm lags its targets, so a chunk that continues another is measured against that. */
-    if (request->previous_rows > 0)
-        memcpy(o->before_first, request->previous, width * sizeof(float));
+    memcpy(o->before_first, request->previous, width * sizeof(float));
     o->takeover_row = MIN(request->delay, (int)request->previous_rows);
     if (o->takeover_row > 0)
         memcpy(o->before_takeover, request->previous + (size_t)(o->takeover_row - 1) * width, width * sizeof(float));
@@ -74,6 +71,7 @@ bool observation_finish(observation *o, const float *chunk, float *actions, piru
             !guard_limits(o->guard, out, row_before(o, row), err))
             return fail_in(err, "row %zu of the chunk", row);
     }
+    guard_remember_chunk(o->guard, o->state.given, o->actions);
     memcpy(actions, o->actions, rows * width * sizeof *actions);
     return true;
 }

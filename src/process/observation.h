@@ -23,6 +23,8 @@ struct observation {
     robot_state state;
     double *normalized_state;
 
+    bool continues; /* the request has a previous chunk, and the guard has not dropped it */
+
     /* Where each column was a step before the chunk's first row, and before the row at which it takes over from the
      * previous chunk. In robot units, and NaN where that is unknown. */
     float *before_first, *before_takeover;

@@ -139,3 +139,12 @@ bool robot_state_read(robot_state *s, const pirun_request *request, guard *g, pi
     robot_state_to_policy(r->robot, s->values);
     return settle_width(s, g, err) && guard_state(g, s->values, s->width, err);
 }
+
+void robot_state_as_action(const recipe *r, const robot_state *s, float *action)
+{
+    for (int i = 0; i < r->actions.width; i++) {
+        int joint = r->actions.delta_from && r->actions.delta_from[i] >= 0 ? r->actions.delta_from[i] : i;
+        bool is_known = r->limits.first_step == FIRST_STEP_FROM_STATE && joint < s->width;
+        action[i] = is_known ? (float)s->given[joint] : NAN;
+    }
+}

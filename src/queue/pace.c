@@ -21,9 +21,14 @@ static double usual_period(const pace *p)
     return sorted[(p->count - 1) / 2];
 }
 
+double pace_longest_gap(const pace *p)
+{
+    return p->max_gap > 0 ? p->max_gap : fmax(GAP_PERIODS * usual_period(p), SHORTEST_GAP);
+}
+
 bool pace_is_gap(pace *p, double seconds)
 {
-    double longest = p->max_gap > 0 ? p->max_gap : fmax(GAP_PERIODS * usual_period(p), SHORTEST_GAP);
+    double longest = pace_longest_gap(p);
     memmove(p->periods + 1, p->periods, sizeof p->periods - sizeof *p->periods);
     p->periods[0] = seconds;
     p->count = MIN(p->count + 1, PACE_MEMORY);

@@ -12,5 +12,8 @@ typedef struct {
     int count;
 } pace;
 
+/* In seconds. */
+double pace_longest_gap(const pace *p);
+
 /* Notes the seconds since the last tick, and returns whether they are a gap. */
 bool pace_is_gap(pace *p, double seconds);

@@ -93,6 +93,7 @@ static void drop_rows_after_gap(pirun_queue *q)
     double now = platform_seconds(), waited = 1e-6 * (double)atomic_exchange(&q->waited_microseconds, 0);
     double seconds = now - q->last_tick - waited;
     bool is_gap = q->last_tick > 0 && pace_is_gap(&q->pace, seconds);
+    q->seconds_at_rest = q->last_tick > 0 ? q->seconds_at_rest + seconds : 0;
     q->last_tick = now;
     q->ticker = &this_thread;
     if (!is_gap || !(q->timeline.started || q->timeline.asked))
@@ -102,6 +103,25 @@ static void drop_rows_after_gap(pirun_queue *q)
                "%.1f s have passed since the last tick, so the queue has dropped its rows and starts afresh; for a "
                "simulator, set max_gap to infinity",
                seconds);
+}
+
+static bool has_rested(const pirun_queue *q)
+{
+    return q->seconds_at_rest > pace_longest_gap(&q->pace);
+}
+
+/* The ticks go on while the robot waits for a slow chunk, but it may be moved then too. It needs this tick's state. */
+static void catch_up_after_rest(pirun_queue *q)
+{
+    const position_column *positions = q->guard.rules->positions;
+    int joint = q->timeline.asked ? sweep_find_stray(&q->since_request, positions, (int)q->width, q->state.given) : -1;
+    if (joint >= 0) {
+        forget_episode(q);
+        guard_warn(&q->guard, CHECK_QUEUE_GAP, column_subject(q->recipe->state.names, joint).s,
+                   "state value %s has changed while the robot waited for a chunk, so the queue asks for another",
+                   column_label(q->recipe->state.names, joint).s);
+    }
+    robot_state_as_action(q->recipe, &q->state, q->last_action);
 }
 
 /* ---- Ticks ---- */
@@ -154,6 +174,8 @@ static bool ask_if_due(pirun_queue *q, const pirun_request *seen, pirun_error *e
         continue_from_playing(q, request, delay);
     else
         request->rtc_mode = PIRUN_RTC_MODE_DEFAULT;
+    sweep_start(&q->since_request, q->guard.rules->positions, (int)q->width, q->state.given);
+    sweep_add(&q->since_request, (int)q->width, q->last_action); /* a lagging arm is still on its way there */
     q->occupied = true;
     job_start(q->job);
     return true;
@@ -187,6 +209,8 @@ static bool play(pirun_queue *q, float *action, pirun_error *err)
     float *next = q->playing + (size_t)row * q->width;
     if (!guard_limits(&q->guard, next, q->last_action, err))
         return false;
+    sweep_add(&q->since_request, (int)q->width, next);
+    q->seconds_at_rest = 0;
     memcpy(q->last_action, next, q->width * sizeof *next);
     memcpy(action, next, q->width * sizeof *next);
     return true;
@@ -195,7 +219,11 @@ static bool play(pirun_queue *q, float *action, pirun_error *err)
 static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pirun_error *err)
 {
     drop_rows_after_gap(q);
-    if ((seen && !robot_state_read(&q->state, seen, &q->guard, err)) || !collect(q, err) || !ask_if_due(q, seen, err))
+    if (seen && !robot_state_read(&q->state, seen, &q->guard, err))
+        return false;
+    if (seen && has_rested(q))
+        catch_up_after_rest(q);
+    if (!collect(q, err) || !ask_if_due(q, seen, err))
         return false;
     if (q->silence.code != PIRUN_OK)
         guard_warn(&q->guard, CHECK_NO_ANSWER, "", "%s; the queue keeps asking", q->silence.message);
@@ -292,7 +320,7 @@ static bool fill_report(const pirun_queue *q, pirun_queue_report *report, pirun_
         .delay = t->delays[0],
         .expected_delay = timeline_expected_delay(t),
         .inferring = q->occupied,
-        .wants_observation = may_ask_next(q),
+        .wants_observation = may_ask_next(q) || has_rested(q),
         .ticks = t->ticks,
         .chunks = t->chunks,
         .dry_ticks = t->dry_ticks,

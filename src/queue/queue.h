@@ -19,7 +19,8 @@ struct pirun_queue {
     timeline timeline;
     float *playing;
     warning_list playing_warnings;
-    float *last_action; /* NaN until the episode has had one */
+    float *last_action;  /* NaN until the episode has had one */
+    sweep since_request; /* from the last request's state, over the actions since */
     pirun_error failure;
     pirun_error silence; /* why the last request went unanswered; PIRUN_OK if it did not */
 
@@ -28,6 +29,7 @@ struct pirun_queue {
 
     pace pace;
     double last_tick;                    /* in seconds; 0 before an episode's first */
+    double seconds_at_rest;              /* from the last action until the last tick */
     _Atomic(const void *) ticker;        /* marks the thread of the last tick */
     _Atomic int64_t waited_microseconds; /* by that thread, since then */
 };

@@ -138,6 +138,8 @@ def test_a_short_recipe_leaves_guesses_that_warn(pirun, tmp_path):
     flags = without_preset(DROID, state=[0] * 8, images={"top": "../../images/a_224x224.png"})
     warnings = pirun.succeeds("infer", DROID.checkpoint, *flags, "--recipe=robot.json").stderr
     assert "Guessed actions.delta_from" in warnings and "Guessed cameras" not in warnings
+    result = pirun.json("infer", DROID.checkpoint, *flags, "--recipe=robot.json")
+    assert "guessed-deltas" in [warning["code"] for warning in result["warnings"]]
     (tmp_path / "robot.json").write_text('{"actions": {"horizon": 0}}')
     pirun.refuses("infer", DROID.checkpoint, *flags, "--recipe=robot.json", saying=["robot.json", "actions.horizon"])
 

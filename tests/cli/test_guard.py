@@ -177,6 +177,7 @@ def test_a_smaller_tokenizer_is_refused(pirun, tmp_path):
         ("lerobot-pi05/native", {"prompt": {"template": "Task: {task}"}}, "dropped-state"),
         ("lerobot-pi05-relative/native", {"actions": {"delta_from": None}}, "dropped-deltas"),
         ("lerobot-pi05-relative/native", {"actions": {"delta_from": [False] * 11 + [True]}}, "dropped-deltas"),
+        ("lerobot-pi05-relative/native", {"actions": {"delta_from": list(range(12))[::-1]}}, "dropped-deltas"),
     ],
 )
 def test_a_recipe_cannot_drop_what_the_checkpoint_declares(pirun, tmp_path, name, recipe, code):
@@ -184,8 +185,15 @@ def test_a_recipe_cannot_drop_what_the_checkpoint_declares(pirun, tmp_path, name
     model = case.checkpoint, *GUARDED, recipe_flag(tmp_path, **recipe)
     pirun.refuses("infer", *model, *case.observation_flags(), saying=f"--allow {code}")
     pirun.refuses("export", *model, "--output=policy.onnx", saying=f"--allow {code}")
+    pirun.refuses("verify", *model, saying=f"--allow {code}")
     assert code in codes(pirun.json("infer", *model, *case.observation_flags(), f"--allow={code}"))
     assert code in pirun.succeeds("inspect", *model).stderr
+
+
+def test_an_export_remembers_what_was_allowed(pirun, demo, tmp_path):
+    recipe = recipe_flag(tmp_path, actions={"delta_from": None})
+    pirun.succeeds("export", "demo", recipe, "--allow=dropped-deltas", "--output=a.onnx")
+    assert codes(pirun.json("infer", "a.onnx", *demo[2:], "--state=0.5,1.5")) == {"dropped-deltas"}
 
 
 def test_a_preset_cannot_drop_the_state_that_openpis_record_declares(pirun, tmp_path):

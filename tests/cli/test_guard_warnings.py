@@ -38,9 +38,10 @@ def frame(seed):
         ({"table": DARK}, ("blank-camera", "observation.images.table")),
         ({"table": np.full((3, 48, 48), [[[0.0]], [[0.53]], [[0.0]]])}, ("blank-camera", "observation.images.table")),
         ({"prev_action_chunk": np.zeros((8, 2))}, ("foreign-rtc-key", "prev_action_chunk")),
+        ({"rtc": {"inference_delay": 2}}, ("foreign-rtc-key", "inference_delay")),
         ({"previous": np.tile([0.5, 1.5], (2, 1)), "delay": 3}, ("long-delay", "")),
     ],
-    ids=["state", "prompt", "lens cap", "green screen", "another server's key", "delay"],
+    ids=["state", "prompt", "lens cap", "green screen", "another server's key", "a nested one", "delay"],
 )
 def test_each_call_has_its_own_warnings(demo, changes, topic):
     for _ in range(2):

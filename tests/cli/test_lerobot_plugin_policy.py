@@ -142,7 +142,7 @@ def test_previous_rows_without_rtc_are_refused():
 def test_only_the_servers_warm_up_may_have_a_state_far_out_of_range(tmp_path, caplog):
     recipe = tmp_path / "far-from-zero.json"
     recipe.write_text(json.dumps({"state": {"normalization": {"low": [100] * 6, "high": [110] * 6}}}))
-    policy = open_plugin(SO100, recipe=recipe)
+    policy = open_plugin(SO100, recipe=recipe, allow="action-range")
     zeros = {key: torch.zeros_like(value) for key, value in batch_of(SO100).items() if key.startswith("observation")}
     caplog.clear()
     policy.predict_action_chunk(zeros | {"task": ["warmup"]})

@@ -151,7 +151,7 @@ def ask(_message):
     proceed.wait()
     return policy.infer(observation)
 
-queue = _remote_queue.open_queue(policy.description, ask, queue_options(True, None, 0, None), 1)
+queue = _remote_queue.RemoteQueue(policy.description, ask, lambda: None, queue_options(True, None, 0, None), 1)
 queue.tick(observation)
 inside.wait()
 """  # leaves a queue in the middle of an inference, until `proceed` is set
@@ -234,8 +234,30 @@ def test_a_remote_queue_stops_if_another_policy_answers(tmp_path, other):
 def test_a_remote_queue_gives_up_in_the_end(tmp_path):
     with Server(tmp_path, "demo") as server:
         remote = RemotePolicy(server.address["url"])
-    with remote, remote.action_queue(patience=0.3) as queue, pytest.raises(pirun.ServerError, match="no answer"):
+    with remote, remote.action_queue(patience=0.3) as queue, pytest.raises(pirun.ServerError, match="patience"):
         tick_until(queue, lambda _: False)
+
+
+def test_patience_starts_afresh_with_each_episode(tmp_path):
+    with Server(tmp_path, "demo") as server:
+        remote = RemotePolicy(server.address["url"])
+    with remote, remote.action_queue(patience=2, max_gap=math.inf) as queue:
+        for pause in 2.1, 0:
+            queue.tick(demo_message())
+            queue.wait()
+            assert queue.tick(None) is None
+            assert codes(queue) == ["no-answer"]
+            queue.reset()
+            time.sleep(pause)
+
+
+def test_closing_a_remote_queue_does_not_wait_for_a_server_that_hangs(tmp_path):
+    with Server(tmp_path, "demo") as server, RemotePolicy(server.address["url"], timeout=None) as remote:
+        queue = remote.action_queue()
+        with server.frozen():
+            queue.tick(demo_message())
+            queue.close()
+        assert remote.infer(demo_message(id="next"))["id"] == "next"
 
 
 def test_played_still_counts_after_a_restart(tmp_path, local):
