@@ -73,16 +73,16 @@ test-lerobot: build
 	$(LEROBOT_PYTHON) -m venv --system-site-packages build/venv-lerobot
 	$(LEROBOT) -m pip install -q -r python/lerobot-plugin/test-requirements.txt ./python/lerobot-plugin
 	$(LEROBOT) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
-	$(if $(shell $(LOOPBACK_ONLY) echo works 2>/dev/null),$(LOOPBACK_ONLY)) \
-		tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py tests/cli/test_lerobot_train.py
+	$(offline) tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py tests/cli/test_lerobot_train.py
 LEROBOT = build/venv-lerobot/bin/python
 
 # Runs a command in a network of its own. Where the system forbids that, the tests that use Zenoh are skipped.
 LOOPBACK_ONLY = unshare -rn sh -c 'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec "$$@"' sh
+offline = $(if $(shell $(LOOPBACK_ONLY) echo works 2>/dev/null),$(LOOPBACK_ONLY))
 
 test-fleet: build
 	$(call extra_tools,python3,ray,'ray[serve]==2.61.0' psutil)
-	tests/isolated build/venv-ray/bin/python -m pytest -q tests/cli/test_fleet.py
+	$(offline) tests/isolated build/venv-ray/bin/python -m pytest -q tests/cli/test_fleet.py
 
 # $(call extra_tools,PYTHON,NAME,PACKAGES)
 extra_tools = $(1) -m venv --system-site-packages build/venv-$(2) && \

@@ -29,11 +29,16 @@ static double least_length(const training_range *ranges, int count)
     return fmax(lengths[used / 2] / 4, lengths[used - 1] / 20);
 }
 
-/* Quantiles miss a movement that was rare, such as a gripper's, but the deviation shows it. */
+/* Quantiles miss a movement that was rare, such as a gripper's, but the deviation shows it. A mean lies within one
+ * deviation of its median; if not, these are of other data than the quantiles, as when a recipe replaces only those. */
 static double own_length(const normalization *n, int column, const training_range *range)
 {
     double length = range->high - range->low;
-    return n->std && length < n->std[column] ? 10 * n->std[column] : length;
+    if (!n->std || !n->mean)
+        return length;
+    double mean = n->mean[column], deviation = n->std[column];
+    bool is_same_data = mean >= range->low - deviation && mean <= range->high + deviation;
+    return is_same_data && length < deviation ? 10 * deviation : length;
 }
 
 training_range *ranges_from_statistics(const normalization *n, int count, arena *memory, pirun_error *err)

@@ -122,13 +122,17 @@ ROBOTS = {
 }  # fmt: skip
 
 
-def judge(pirun, folder, robot, state):
+def outcome(pirun, recipe, state):
     """The codes that a state gets: those of the refusal, or else of the warnings."""
-    low, high = zip(*ROBOTS[robot], strict=True)
-    statistics = {"mode": "range", "low": low, "high": high, "mean": None, "std": None}
-    flags = recipe_flag(folder, state={"normalization": statistics}), *NATIVE.observation_flags(state=list(state))
+    flags = recipe, *NATIVE.observation_flags(state=list(state))
     done = pirun.run("infer", NATIVE.checkpoint, *GUARDED, *flags, "--steps=1", "--compile-mode=none", "--json")
     return codes(json.loads(done.stdout)) if done.returncode == 0 else {"refused " + done.stderr.split()[-1]}
+
+
+def judge(pirun, folder, robot, state):
+    low, high = zip(*ROBOTS[robot], strict=True)
+    statistics = {"mode": "range", "low": low, "high": high, "mean": None, "std": None}
+    return outcome(pirun, recipe_flag(folder, state={"normalization": statistics}), state)
 
 
 @pytest.mark.parametrize("robot", ROBOTS)
@@ -153,6 +157,14 @@ def test_a_healthy_robot_is_never_stopped(pirun, tmp_path, robot):
 )
 def test_what_a_state_gets(pirun, tmp_path, robot, state, expected):
     assert judge(pirun, tmp_path, list(ROBOTS)[robot], state) == {expected}
+
+
+@pytest.mark.parametrize(("mean", "expected"), [(0.3, "unusual-state"), (-50, "refused state-range")])
+def test_a_rare_movement_shows_in_the_deviation(pirun, tmp_path, mean, expected):
+    """The last joint went to 40 in under 1 % of training. A mean that far from the quantiles is of other data."""
+    statistics = {"mode": "range", "low": [0] * 6, "high": [1] * 5 + [0], "mean": [0.5] * 5 + [mean]}
+    recipe = recipe_flag(tmp_path, state={"normalization": statistics | {"std": [0.3] * 5 + [3]}})
+    assert outcome(pirun, recipe, [0.5] * 5 + [40]) == {expected}
 
 
 # ---- The policy itself ----
