@@ -1,10 +1,9 @@
 #include "cli/log_writer.h"
 
-#include "base/text.h"
+#include "base/platform.h"
 
 #include <pthread.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BACKLOG_BYTES = 256 << 10, LINE_MILLISECONDS = 20, FLUSH_MILLISECONDS = 2000 };
@@ -64,12 +63,9 @@ bool log_writer_start(pirun_error *err)
 }
 
 /* The lock is held. */
-static void await_empty_backlog(long milliseconds)
+static void await_empty_backlog(int milliseconds)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    long microseconds = deadline.tv_nsec / 1000 + milliseconds * 1000;
-    deadline = (struct timespec){deadline.tv_sec + microseconds / 1000000, microseconds % 1000000 * 1000};
+    struct timespec deadline = platform_deadline(1e-3 * milliseconds);
     for (int problem = 0; writer.size > 0 && !problem;)
         problem = pthread_cond_timedwait(&writer.changed, &writer.lock, &deadline);
 }

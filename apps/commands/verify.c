@@ -128,7 +128,7 @@ static bool answer_one(verification *v, const loaded_policy *loaded, pirun_reque
                        pirun_error *err)
 {
     bool is_reference = v->drift.comparing;
-    request.dry_run = true;
+    request.dry_run = true; /* no robot plays these, but a policy that the guard refuses at loading still fails */
     if (!drop_cameras_left_out(v, loaded, &request, err))
         return false;
     if (!policy_run(loaded, &request, err))

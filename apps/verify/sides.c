@@ -5,17 +5,9 @@
 #include "cli/description.h"
 #include "demo/bundled.h"
 
-#include <strings.h>
-
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { MOST_ADDED_FLAGS = 5 };
-
-static bool is_export(const char *model)
-{
-    const char *suffix = strrchr(path_name(model), '.');
-    return suffix && strcasecmp(suffix, ".onnx") == 0 && !is_folder(model);
-}
+enum { MOST_ADDED_FLAGS = 3 };
 
 static const flag *flag_in(const flag_group *group, const char *name)
 {
@@ -31,14 +23,9 @@ static void add_flag(arguments *to, const char *name, const char *value)
     to->items[to->count++] = (argument){loading ? loading : flag_in(&running_flags, name), value};
 }
 
-/* No robot plays these actions, so no call need be refused. A policy that is wrong on both sides alike still must be.
- */
 static bool start_side(const arguments *args, const char *model, arena *memory, arguments *side, pirun_error *err)
 {
     *side = (arguments){model, arena_alloc(memory, (size_t)args->count + MOST_ADDED_FLAGS, sizeof(argument), err)};
-    if (side->items)
-        add_flag(side, "allow",
-                 "missing-camera,truncated-prompt,state-range,previous-range,stale-previous,action-range");
     return side->items && resolve_bundled_model(&side->model, memory, err);
 }
 
@@ -72,13 +59,13 @@ static const cJSON *inspect(const arguments *side, arena *memory, pirun_error *e
 
 static bool check_models(const char *model, const char *against, pirun_error *err)
 {
-    if (is_export(model) && !against)
+    if (is_onnx_model(model) && !against)
         return fail(err, PIRUN_BAD_ARGUMENT,
                     "an export compared with itself would always pass; name its checkpoint with --against CHECKPOINT");
-    if (against && is_export(against))
+    if (against && is_onnx_model(against))
         return fail(err, PIRUN_BAD_ARGUMENT,
                     "--against takes the checkpoint that was exported, and not the export itself or another");
-    return !against || is_export(model) ||
+    return !against || is_onnx_model(model) ||
            fail(err, PIRUN_BAD_ARGUMENT,
                 "--against is for an ONNX export; a checkpoint is its own reference, so leave it out");
 }

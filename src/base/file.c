@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,6 +51,12 @@ bool is_file(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_onnx_model(const char *path)
+{
+    const char *suffix = strrchr(path_name(path), '.');
+    return suffix && strcasecmp(suffix, ".onnx") == 0 && !is_folder(path);
 }
 
 bool is_folder(const char *path)

@@ -23,6 +23,7 @@ bool path_stays_inside(const char *relative);
 
 bool is_file(const char *path);
 bool is_folder(const char *path);
+bool is_onnx_model(const char *path); /* by its name, so it need not exist */
 bool folder_has(const char *folder, const char *file);
 
 /* Lists a folder's entries in sorted order, without hidden ones, ending with NULL. An absent folder has none. */

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -342,6 +343,15 @@ void *pages_map(int descriptor, size_t offset, size_t size)
 {
     void *pages = mmap(NULL, MAX(size, 1), PROT_READ, MAP_PRIVATE | MAP_READ_AHEAD, descriptor, (off_t)offset);
     return pages == MAP_FAILED ? NULL : pages;
+}
+
+struct timespec platform_deadline(double seconds)
+{
+    const double century = 3.2e9;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double whole, fraction = modf(1e-9 * (double)now.tv_nsec + fmin(fmax(seconds, 0), century), &whole);
+    return (struct timespec){.tv_sec = now.tv_sec + (time_t)whole, .tv_nsec = (long)(fraction * 1e9)};
 }
 
 double platform_seconds(void)

@@ -4,6 +4,8 @@
 #include "base/arena.h"
 #include "base/text.h"
 
+#include <time.h>
+
 struct stat;
 
 /* The processors that this process may use, given its affinity and its cgroups' quotas. */
@@ -44,6 +46,9 @@ void *pages_map(int descriptor, size_t offset, size_t size);
  * change or take away. No other thread may unmap that file meanwhile. It fails with PIRUN_UNSUPPORTED except on Linux.
  */
 bool pages_detach_file(const char *path, pirun_error *err);
+
+/* That long from now, for pthread_cond_timedwait. `seconds` may be infinite. */
+struct timespec platform_deadline(double seconds);
 
 double platform_seconds(void);
 int64_t platform_modified_time(const struct stat *status); /* in nanoseconds */

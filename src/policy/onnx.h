@@ -14,8 +14,6 @@ typedef struct onnx_source {
     const cJSON *warnings; /* those of its export, by code; may be NULL */
 } onnx_source;
 
-bool is_onnx_model(const char *path);
-
 /* For a checkpoint that failed to open: if it is really an export's folder, the error names the file. Returns false. */
 bool fail_naming_export(const char *folder, pirun_error *err);
 

@@ -2,14 +2,6 @@
 #include "formats/base64.h"
 #include "policy/onnx.h"
 
-#include <strings.h>
-
-bool is_onnx_model(const char *path)
-{
-    const char *suffix = strrchr(path_name(path), '.');
-    return suffix && strcasecmp(suffix, ".onnx") == 0 && !is_folder(path);
-}
-
 bool fail_naming_export(const char *folder, pirun_error *err)
 {
     arena scratch = {0};

@@ -1,11 +1,11 @@
 #include "queue/job.h"
 
 #include "base/numbers.h"
+#include "base/platform.h"
 
 #include <math.h>
 #include <signal.h>
 #include <string.h>
-#include <time.h>
 
 static void set_state(queue_job *job, job_state state)
 {
@@ -63,18 +63,9 @@ bool job_is_done(queue_job *job)
     return done;
 }
 
-static struct timespec time_in(double seconds)
-{
-    const double century = 3.2e9;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double whole, fraction = modf(1e-9 * (double)now.tv_nsec + fmin(fmax(seconds, 0), century), &whole);
-    return (struct timespec){.tv_sec = now.tv_sec + (time_t)whole, .tv_nsec = (long)(fraction * 1e9)};
-}
-
 bool job_wait(queue_job *job, double seconds)
 {
-    struct timespec deadline = time_in(seconds);
+    struct timespec deadline = platform_deadline(seconds);
     pthread_mutex_lock(&job->lock);
     for (int problem = 0; job->state == JOB_RUNNING && !problem;)
         problem = pthread_cond_timedwait(&job->changed, &job->lock, &deadline);

@@ -10,7 +10,7 @@ from harness.fleet import converse
 from harness.package import open_case, pirun
 from harness.server import demo_message, pack, unpack
 from pirun.fleet.gateway import Gateway, Rules
-from pirun.fleet.replica import Roll, answer, warm_up
+from pirun.fleet.replica import Client, Roll, answer, warm_up
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_damaged_messages_are_answered_or_refused(demo):
         for _ in range(source.randint(1, 3)):
             damaged[source.randrange(len(damaged))] = source.randrange(256)
         try:
-            outcomes.add(bool(np.isfinite(answer(demo, bytes(damaged), None)["actions"]).all()))
+            outcomes.add(bool(np.isfinite(answer(demo, bytes(damaged), Client())["actions"]).all()))
         except pirun.Error:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}

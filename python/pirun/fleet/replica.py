@@ -37,9 +37,8 @@ def warm_up(policy: Policy) -> float:
     return float(policy.infer(observation | {"prompt": "a"}, dry_run=True)["policy_timing"]["infer_ms"])
 
 
-def answer(policy: Policy, message: bytes, client: Client | None) -> dict[str, Any]:
-    """The reply, with the client's new `history` for the gateway to take out. None stands for a new client."""
-    client = client or Client()
+def answer(policy: Policy, message: bytes, client: Client) -> dict[str, Any]:
+    """The reply, with the client's new `history` for the gateway to take out."""
     history = History.from_buffer_copy(client.history)
     last = None if client.last_chunk is None else np.ascontiguousarray(client.last_chunk, np.float32)
     sender = Sender(
