@@ -73,7 +73,7 @@ static bool check_models(const char *model, const char *against, pirun_error *er
 /* pirun's exports carry all that the loading flags said. OpenTau's need their checkpoint to be read again. */
 static void describe_export(const arguments *args, bool is_opentaus, sides *s)
 {
-    copy_only(args, &loading_flags, NAMES("steps", "default-prompt"), &s->tested);
+    copy_only(args, &loading_flags, NAMES("steps", "default-prompt", "allow"), &s->tested);
     if (!is_opentaus)
         return;
     add_flag(&s->tested, "base", s->reference.model);

@@ -1,10 +1,11 @@
 """pirun verify."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from harness import FIXTURES, Checkpoint, find_case
+from harness import FIXTURES, TINY, Checkpoint, find_case
 from random_checkpoint import LANGUAGE
 
 INT8 = ["--device=cpu", "--precision=int8"]
@@ -105,6 +106,14 @@ def test_an_export_is_compared_with_its_checkpoint(pirun, tmp_path):
     done = pirun.run("verify", "policy.onnx", "--against=demo")
     assert done.returncode == 1
     assert "Passed" not in done.stdout
+
+
+def test_what_is_allowed_holds_for_the_export_too(pirun, tmp_path):
+    checkpoint = Checkpoint.random(tmp_path / "model", replace(TINY, vocabulary=701), steps=1)
+    pirun.succeeds("export", checkpoint, "--allow=tokenizer", "--output=policy.onnx")
+    command = "verify", "policy.onnx", "--against", checkpoint
+    pirun.refuses(*command, saying="--allow tokenizer")
+    assert pirun.json(*command, "--allow=tokenizer")["passed"]
 
 
 def test_an_export_with_fewer_steps_fails(pirun):
