@@ -127,7 +127,7 @@ class Policy:
         return ActionQueue(queue, self._requests, False, self._handle.release)
 
     def reset(self) -> None:
-        """For openpi's runtime, which calls it between episodes. No action depends on an earlier call."""
+        """For openpi's runtime, which calls it between episodes. It does nothing; a queue has its own."""
 
     def close(self) -> None:
         """Frees the policy, once the calls and queues that are using it have ended."""
