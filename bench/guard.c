@@ -50,7 +50,7 @@ static bool measure(const pirun_policy *policy, pirun_error *err)
     for (size_t i = 0; i < sizeof frames; i++)
         frames[i / FRAME_BYTES][i % FRAME_BYTES] = (unsigned char)(i % 251);
     static guard g;
-    g.rules = policy->guard;
+    g.rules = policy->parts.guard;
     if (g.rules->recipe->camera_count < CAMERAS)
         return fail(err, PIRUN_BAD_ARGUMENT, "the policy must have two cameras");
 

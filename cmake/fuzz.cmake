@@ -2,7 +2,7 @@
 # nothing, and would make every other test of this build several times slower.
 function(pirun_guide_fuzzer)
     set(sources ${ARGN})
-    list(FILTER sources EXCLUDE REGEX "/src/(device/|graph/matrix|base/pool)")
+    list(FILTER sources EXCLUDE REGEX "/src/(compiler/|device/|graph/matrix|base/pool)")
     if(PIRUN_FUZZ)
         set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
     endif()

@@ -99,6 +99,9 @@ PIRUN_API int pirun_policy_horizon(const pirun_policy *policy);
 PIRUN_API int pirun_policy_action_width(const pirun_policy *policy);
 PIRUN_API int pirun_policy_noise_width(const pirun_policy *policy);
 
+/* The most requests that pirun_infer_batch takes at once: the setting "max_batch". */
+PIRUN_API int pirun_policy_max_batch(const pirun_policy *policy);
+
 /* JSON owned by the policy: its recipe, assumptions, sizes, memory, device, options and placement. */
 PIRUN_API const char *pirun_policy_describe(const pirun_policy *policy);
 
@@ -224,8 +227,8 @@ PIRUN_API pirun_status pirun_context_open(const pirun_policy *policy, pirun_cont
 PIRUN_API void pirun_context_close(pirun_context *context);
 
 /* Is shown the rows that enter each tower ("language.input") and leave each half of a layer ("language.3.attention",
- * "language.3.mlp"), during every call; the expert's at each flow step. Rows are `stride` floats apart. It makes a GPU
- * wait each time, and sees nothing of an ONNX model. */
+ * "language.3.mlp"), during every call; the expert's at each flow step. Rows are `stride` floats apart. A batch's
+ * requests follow one another. It makes a GPU wait each time, and sees nothing of an ONNX model. */
 typedef void pirun_watch_fn(void *user, const char *name, const float *values, int rows, int cols, size_t stride);
 
 PIRUN_API pirun_status pirun_context_open_watched(const pirun_policy *policy, pirun_watch_fn *watch, void *user,
@@ -236,6 +239,26 @@ PIRUN_API pirun_status pirun_context_open_watched(const pirun_policy *policy, pi
  * GPU drivers and ONNX Runtime may, and a GPU's first call is slower. */
 PIRUN_API pirun_status pirun_infer(pirun_context *context, const pirun_request *request, float *actions,
                                    size_t capacity, pirun_error *error);
+
+/* One request of a batch. Zero it and set `size` to its sizeof. */
+typedef struct {
+    size_t size;
+    const pirun_request *request;
+    float *actions; /* as for pirun_infer */
+    size_t capacity;
+    pirun_error error; /* set by the call: PIRUN_OK, or why this request has no actions */
+} pirun_batch_item;
+
+/* Runs up to pirun_policy_max_batch requests together. Each gets what pirun_infer would give it, and a bad one fails
+ * alone. Returns PIRUN_OK only if all succeeded, and else the first failure; each item's `error` has its own outcome,
+ * unless the array itself is wrong. A request without a `history` uses the one that the context keeps for its position
+ * in the batch. */
+PIRUN_API pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, size_t count,
+                                         pirun_error *error);
+
+/* Chooses the request of the last batch that the functions below report on; after each call it is the first. Returns
+ * false, and changes nothing, if the batch had no such request. */
+PIRUN_API bool pirun_context_select(pirun_context *context, size_t index);
 
 /* The last call's warnings, and the code of the check that refused it, or NULL. They hold until the next call. */
 PIRUN_API const pirun_warning *pirun_context_warnings(const pirun_context *context, size_t *count);
@@ -250,7 +273,8 @@ PIRUN_API const int32_t *pirun_context_tokens(const pirun_context *context, size
  * at -1 and white at 1. `camera` receives the name of the slot that it filled. */
 PIRUN_API const float *pirun_context_image(const pirun_context *context, int index, const char **camera, int *size);
 
-/* The name and time of stage `index`, or NULL past the last one. The setting "time_stages" splits up "network". */
+/* The name and time of stage `index`, or NULL past the last one. The setting "time_stages" splits up "network". The
+ * times are those of the whole batch. */
 PIRUN_API const char *pirun_context_stage(const pirun_context *context, int index, double *milliseconds);
 
 /* ---- The action queue ----

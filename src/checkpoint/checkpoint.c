@@ -11,10 +11,15 @@
 typedef struct {
     const char *name;
     bool (*read)(reader *r);
+    bool has_own_exporter;
 } framework;
 
 enum { LEROBOT, OPENPI, OPENTAU };
-static const framework frameworks[] = {{"LeRobot", lerobot_read}, {"openpi", openpi_read}, {"OpenTau", opentau_read}};
+static const framework frameworks[] = {
+    [LEROBOT] = {"LeRobot", lerobot_read},
+    [OPENPI] = {"openpi", openpi_read},
+    [OPENTAU] = {"OpenTau", opentau_read, .has_own_exporter = true},
+};
 
 /* A setting that would be ignored is more likely a misunderstanding than a habit. */
 static bool check_settings_apply(reader *r, int kind)
@@ -52,6 +57,7 @@ static bool read_framework(reader *r)
         return fail(r->err, PIRUN_NOT_FOUND, "%s has LeRobot's processor files but not its config.json; copy that too",
                     r->out->folder);
     r->out->framework = frameworks[kind].name;
+    r->out->has_own_exporter = frameworks[kind].has_own_exporter;
     if (!check_settings_apply(r, kind) || !frameworks[kind].read(r))
         return false;
     r->out->own_steps = r->recipe->sampling.steps;

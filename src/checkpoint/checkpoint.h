@@ -34,6 +34,7 @@ typedef struct {
     arena memory; /* owns all of it, open files included */
     const char *folder;
     const char *framework; /* for people only */
+    bool has_own_exporter; /* its framework writes ONNX files, with the inputs and outputs of pirun's */
     recipe recipe;         /* has passed recipe_check */
     tensor_set weights;
     const char *tokenizer;    /* a file's path; NULL only when inspecting */

@@ -14,6 +14,8 @@
 #include "device/options.h"
 #include "device/plan.h"
 
+typedef struct backend backend;
+
 typedef struct {
     const backend *backend;
     int index;             /* within its back end */

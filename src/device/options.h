@@ -24,16 +24,8 @@ typedef struct {
     int count;
 } option_set;
 
-typedef struct {
-    const char *name, *value;
-} option_choice;
-
-typedef struct backend backend;
-
-/* The base options and those of `target`, with the user's choices applied. A choice that belongs to another of `all`
- * (which ends with NULL) gets a warning; one that nobody knows is an error. The set borrows the values. */
-bool options_resolve(const backend *target, const backend *const *all, const option_choice *choices, int count,
-                     const logger *log, option_set *set, pirun_error *err);
+/* -1 if the set lacks it. */
+int option_index(const option_set *set, const char *name);
 
 /* Sets an option unless the user has. */
 void option_suggest(option_set *set, const char *name, const char *value);

@@ -42,10 +42,6 @@ typedef struct {
 /* Values start on multiples of this many floats, which is 256 bytes. */
 enum { PLAN_ALIGNMENT = 64 };
 
-/* Leaves each launch's device for the caller to set. `padded` starts rows on cache lines, an odd number apart, so that
- * a column does not fall into a few cache sets. Inputs are dense either way. */
-bool plan_build(const graph *g, bool padded, arena *memory, plan *p, pirun_error *err);
-
 /* The node whose memory a slice shares. */
 const node *node_root(const node *n);
 

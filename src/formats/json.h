@@ -42,6 +42,9 @@ bool json_fail_expected(const cJSON *value, const char *name, const char *expect
  * NaN and infinity become null. */
 char *json_print(const cJSON *value, pirun_error *err);
 
+/* The same, for a value that is no longer needed. NULL, from a builder that failed, counts as a lack of memory. */
+char *json_print_and_delete(cJSON *json, pirun_error *err);
+
 /* Like cJSON's own builders it takes, and may give, NULL. */
 static inline cJSON *json_add_object_to_array(cJSON *array)
 {

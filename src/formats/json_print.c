@@ -106,3 +106,12 @@ char *json_print(const cJSON *value, pirun_error *err)
     free(printed);
     return (void)fail_no_memory(err), NULL;
 }
+
+char *json_print_and_delete(cJSON *json, pirun_error *err)
+{
+    char *printed = json ? json_print(json, err) : NULL;
+    if (!json)
+        (void)fail_no_memory(err);
+    cJSON_Delete(json);
+    return printed;
+}

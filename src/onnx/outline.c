@@ -184,3 +184,26 @@ text onnx_port_text(const onnx_port *port)
         text_list(&sizes, port->shape.dims[axis] ? text_format("%" PRId64, port->shape.dims[axis]).s : "any");
     return text_format("%s [%s]", onnx_type_name(port->type), sizes.s);
 }
+
+static void describe_ports(const onnx_port *ports, int count, cJSON *list)
+{
+    for (const onnx_port *port = ports; port < ports + count; port++) {
+        cJSON *item = json_add_object_to_array(list);
+        cJSON_AddStringToObject(item, "name", port->name);
+        cJSON_AddStringToObject(item, "type", onnx_type_name(port->type));
+        cJSON *shape = cJSON_AddArrayToObject(item, "shape");
+        for (int axis = 0; shape && axis < port->shape.rank; axis++)
+            cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)port->shape.dims[axis]));
+        cJSON_AddBoolToObject(item, "optional", port->optional);
+    }
+}
+
+void onnx_describe(const onnx_outline *outline, cJSON *into)
+{
+    cJSON_AddNumberToObject(into, "bytes", (double)outline->size);
+    cJSON *files = cJSON_AddArrayToObject(into, "data_files");
+    for (int i = 0; files && i < outline->data_file_count; i++)
+        cJSON_AddItemToArray(files, cJSON_CreateString(outline->data_files[i].name));
+    describe_ports(outline->inputs, outline->input_count, cJSON_AddArrayToObject(into, "inputs"));
+    describe_ports(outline->outputs, outline->output_count, cJSON_AddArrayToObject(into, "outputs"));
+}

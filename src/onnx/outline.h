@@ -1,7 +1,7 @@
 /* What an ONNX file says of itself, read without a runtime and without its weights. */
 #pragma once
 
-#include "base/file.h"
+#include "formats/json.h"
 #include "onnx/schema.h"
 
 enum { OUTLINE_MAX_PORTS = 64, OUTLINE_MAX_DATA_FILES = 4096 };
@@ -31,3 +31,6 @@ const onnx_port *onnx_outline_port(const onnx_outline *outline, const char *name
 
 /* "float32 [1, 50, 32]" */
 text onnx_port_text(const onnx_port *port);
+
+/* Adds the file's size, data files, inputs and outputs. */
+void onnx_describe(const onnx_outline *outline, cJSON *into);

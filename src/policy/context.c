@@ -1,4 +1,4 @@
-/* One call: prepare, run the network, finish. */
+/* One call: prepare each request, run the network on those that are sound, and finish each. */
 #include "base/platform.h"
 #include "policy/policy.h"
 #include "process/request.h"
@@ -6,27 +6,41 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* What a context keeps for one position in a batch. */
+typedef struct {
+    guard guard;
+    observation *observation;
+    pirun_batch_item *item;       /* only during a call */
+    bool guarded;                 /* between guard_begin and guard_end */
+    const network_inputs *inputs; /* of its last request, unless that failed */
+} slot;
+
 struct pirun_context {
     arena memory;
     const pirun_policy *policy;
-    guard guard;
-    observation *observation;
     void *session;
     atomic_bool busy;
-    const network_inputs *inputs; /* of the last call, if it succeeded */
+    slot *slots;
+    int count;            /* of the requests in the last call */
+    const slot *selected; /* the one to report on */
     stage_times times;
 };
 
-void stage_times_add(stage_times *times, const char *name, double seconds)
+static bool open_slots(pirun_context *c, pirun_error *err)
 {
-    int at = 0;
-    while (at < times->count && !text_equal(times->names[at], name))
-        at++;
-    if (at == MAX_STAGES)
-        return;
-    times->count += at == times->count;
-    times->names[at] = name;
-    times->seconds[at] += seconds;
+    const policy_parts *parts = &c->policy->parts;
+    int count = pirun_policy_max_batch(c->policy);
+    c->slots = arena_alloc(&c->memory, (size_t)count, sizeof *c->slots, err);
+    if (!c->slots)
+        return false;
+    c->selected = c->slots;
+    for (slot *s = c->slots; s < c->slots + count; s++) {
+        s->guard.rules = parts->guard;
+        s->observation = observation_open(parts->processor, &s->guard, &c->memory, err);
+        if (!s->observation)
+            return false;
+    }
+    return true;
 }
 
 static pirun_context *open_context(const pirun_policy *policy, pirun_watch_fn *watch, void *user, pirun_error *err)
@@ -35,10 +49,8 @@ static pirun_context *open_context(const pirun_policy *policy, pirun_watch_fn *w
     if (!c)
         return (void)fail_no_memory(err), NULL;
     c->policy = policy;
-    c->guard.rules = policy->guard;
-    c->observation = observation_open(policy->processor, &c->guard, &c->memory, err);
     const runner *r = policy->runner;
-    if (c->observation)
+    if (open_slots(c, err))
         c->session = watch && r->open_watched_session ? r->open_watched_session(r, watch, user, &c->memory, err)
                                                       : r->open_session(r, &c->memory, err);
     if (c->session)
@@ -65,7 +77,7 @@ pirun_status pirun_context_open(const pirun_policy *policy, pirun_context **cont
 
 void context_leave_logging(pirun_context *context)
 {
-    context->guard.quiet = true;
+    context->slots[0].guard.quiet = true;
 }
 
 void pirun_context_close(pirun_context *context)
@@ -75,99 +87,197 @@ void pirun_context_close(pirun_context *context)
     free(context);
 }
 
-static bool run_stages(pirun_context *c, const pirun_request *request, float *actions, pirun_error *err)
+/* ---- A call ---- */
+
+static bool check_item(const pirun_policy *policy, const pirun_batch_item *item, pirun_error *err)
 {
-    c->times = (stage_times){0};
-    double start = platform_seconds();
-    const network_inputs *inputs = observation_prepare(c->observation, request, err);
-    double ready = platform_seconds();
-    stage_times_add(&c->times, "prepare", ready - start);
+    if (!item->request || !item->actions)
+        return fail(err, PIRUN_BAD_ARGUMENT, "a request and a buffer for the actions are both needed");
+    int rows = pirun_policy_horizon(policy), cols = pirun_policy_action_width(policy);
+    return item->capacity >= (size_t)rows * (size_t)cols ||
+           fail(err, PIRUN_BAD_ARGUMENT, "the buffer has room for %zu floats, but a chunk is %d rows of %d",
+                item->capacity, rows, cols);
+}
 
-    const float *chunk = inputs ? c->policy->runner->run(c->session, inputs, &c->times, err) : NULL;
-    double computed = platform_seconds();
-    if (c->times.count == 1)
-        stage_times_add(&c->times, "network", computed - ready);
-
-    if (!chunk || !observation_finish(c->observation, chunk, actions, err))
-        return false;
-    stage_times_add(&c->times, "finish", platform_seconds() - computed);
-    c->inputs = inputs;
+/* The guard would judge the later request without knowing of the earlier, and then forget the earlier. */
+static bool check_history_is_free(const pirun_context *c, const slot *s, const pirun_request *request, pirun_error *err)
+{
+    for (const slot *earlier = c->slots; earlier < s; earlier++)
+        if (earlier->guarded && earlier->guard.kept_history == request->history)
+            return fail(err, PIRUN_BAD_ARGUMENT,
+                        "it has the history of request %d; a batch takes one request of each robot",
+                        (int)(earlier - c->slots));
     return true;
 }
 
-static bool infer(pirun_context *c, const pirun_request *given, float *actions, pirun_error *err)
+/* Leaves the slot with inputs, or its item with an error. */
+static void prepare(const pirun_context *c, slot *s)
 {
+    pirun_error *err = &s->item->error;
+    err->code = PIRUN_OK;
+    err->message[0] = '\0';
+    s->inputs = NULL;
+    s->guard.warnings.count = 0;
+    s->guard.refusal = NULL;
+
     pirun_request request;
-    c->inputs = NULL;
-    c->guard.warnings.count = 0;
-    c->guard.refusal = NULL;
-    if (!request_read(given, &request, err))
-        return false;
-    guard_begin(&c->guard, &request);
-    bool ok = run_stages(c, &request, actions, err);
-    guard_end(&c->guard);
-    return ok;
+    s->guarded = check_item(c->policy, s->item, err) && request_read(s->item->request, &request, err) &&
+                 check_history_is_free(c, s, &request, err);
+    if (!s->guarded)
+        return;
+    guard_begin(&s->guard, &request);
+    s->inputs = observation_prepare(s->observation, &request, err);
 }
 
-static bool check_call(const pirun_context *c, const pirun_request *request, const float *actions, size_t capacity,
-                       pirun_error *err)
+/* `group` has prepared slots, as many as the runner takes at once. Returns the seconds spent on finishing them. */
+static double run_and_finish(pirun_context *c, slot *const *group, int count)
 {
-    if (!c || !request || !actions)
-        return fail(err, PIRUN_BAD_ARGUMENT, "a context, a request and a buffer for the actions are all needed");
-    int rows = pirun_policy_horizon(c->policy), cols = pirun_policy_action_width(c->policy);
-    return capacity >= (size_t)rows * (size_t)cols ||
-           fail(err, PIRUN_BAD_ARGUMENT, "the buffer has room for %zu floats, but a chunk is %d rows of %d", capacity,
-                rows, cols);
+    const network_inputs *inputs[BATCH_MAX_REQUESTS];
+    for (int i = 0; i < count; i++)
+        inputs[i] = group[i]->inputs;
+    pirun_error err;
+    const float *chunks = c->policy->runner->run(c->session, inputs, count, &c->times, &err);
+
+    double start = platform_seconds();
+    size_t chunk_floats = (size_t)pirun_policy_horizon(c->policy) * (size_t)pirun_policy_noise_width(c->policy);
+    for (int i = 0; i < count; i++) {
+        slot *s = group[i];
+        if (!chunks)
+            s->item->error = err;
+        else if (observation_finish(s->observation, chunks + (size_t)i * chunk_floats, s->item->actions,
+                                    &s->item->error))
+            continue;
+        s->inputs = NULL;
+    }
+    return platform_seconds() - start;
+}
+
+static void infer(pirun_context *c, pirun_batch_item *items, int count)
+{
+    c->count = count;
+    c->selected = c->slots;
+    c->times = (stage_times){0};
+
+    double start = platform_seconds();
+    slot *sound[BATCH_MAX_REQUESTS];
+    int sound_count = 0;
+    for (int i = 0; i < count; i++) {
+        slot *s = &c->slots[i];
+        s->item = batch_item(items, (size_t)i);
+        prepare(c, s);
+        if (s->inputs)
+            sound[sound_count++] = s;
+    }
+    double ready = platform_seconds();
+    stage_times_add(&c->times, "prepare", ready - start);
+
+    double finishing = 0;
+    int limit = c->policy->runner->batch_limit;
+    for (int first = 0; first < sound_count; first += limit)
+        finishing += run_and_finish(c, sound + first, MIN(limit, sound_count - first));
+    if (c->times.count == 1) /* the runner has not divided its time */
+        stage_times_add(&c->times, "network", platform_seconds() - ready - finishing);
+    stage_times_add(&c->times, "finish", finishing);
+
+    for (slot *s = c->slots; s < c->slots + count; s++)
+        if (s->guarded)
+            guard_end(&s->guard);
+}
+
+/* Fails only for what concerns the whole call. The items' tags have been checked. */
+static bool infer_exclusively(pirun_context *c, pirun_batch_item *items, size_t count, pirun_error *err)
+{
+    if (!c)
+        return fail(err, PIRUN_BAD_ARGUMENT, "a context is needed");
+    int most = pirun_policy_max_batch(c->policy);
+    if (count > (size_t)most)
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "the batch has %zu requests, but `max_batch` is %d; raise it, or send fewer", count, most);
+    if (atomic_exchange(&c->busy, true))
+        return fail(err, PIRUN_BAD_ARGUMENT, "another thread is using this context; open one for each caller");
+    infer(c, items, (int)count);
+    atomic_store(&c->busy, false);
+    return true;
 }
 
 pirun_status pirun_infer(pirun_context *context, const pirun_request *request, float *actions, size_t capacity,
                          pirun_error *error)
 {
+    pirun_batch_item item = {.size = sizeof item, .request = request, .actions = actions, .capacity = capacity};
+    bool ran = infer_exclusively(context, &item, 1, &item.error);
+    return report_status(ran && item.error.code == PIRUN_OK, &item.error, error);
+}
+
+pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, size_t count, pirun_error *error)
+{
     pirun_error err;
-    bool ok = check_call(context, request, actions, capacity, &err) &&
-              (!atomic_exchange(&context->busy, true) ||
-               fail(&err, PIRUN_BAD_ARGUMENT, "another thread is using this context; open one for each caller"));
-    if (ok) {
-        ok = infer(context, request, actions, &err);
-        atomic_store(&context->busy, false);
+    if (!batch_check(items, count, &err))
+        return report_status(false, &err, error);
+    if (count == 0)
+        return report_status(fail(&err, PIRUN_BAD_ARGUMENT, "the batch is empty; give at least one request"), &err,
+                             error);
+    if (!infer_exclusively(context, items, count, &err)) {
+        for (size_t i = 0; i < count; i++)
+            batch_item(items, i)->error = err;
+        return report_status(false, &err, error);
     }
-    return report_status(ok, &err, error);
+    for (size_t i = 0; i < count; i++) {
+        if (batch_item(items, i)->error.code == PIRUN_OK)
+            continue;
+        err = batch_item(items, i)->error;
+        error_prefix(&err, "request %zu", i);
+        return report_status(false, &err, error);
+    }
+    return report_status(true, &err, error);
+}
+
+/* ---- What the last call did ---- */
+
+bool pirun_context_select(pirun_context *context, size_t index)
+{
+    if (index >= (size_t)context->count)
+        return false;
+    context->selected = &context->slots[index];
+    return true;
 }
 
 const pirun_warning *pirun_context_warnings(const pirun_context *context, size_t *count)
 {
+    const warning_list *warnings = &context->selected->guard.warnings;
     if (count)
-        *count = context->guard.warnings.count;
-    return context->guard.warnings.items;
+        *count = warnings->count;
+    return warnings->items;
 }
 
 const char *pirun_context_refusal(const pirun_context *context)
 {
-    return context->guard.refusal;
+    return context->selected->guard.refusal;
 }
 
 const int32_t *pirun_context_tokens(const pirun_context *context, size_t *count)
 {
+    const network_inputs *inputs = context->selected->inputs;
     if (count)
-        *count = context->inputs ? (size_t)context->inputs->token_count : 0;
-    return context->inputs ? context->inputs->tokens : NULL;
+        *count = inputs ? (size_t)inputs->token_count : 0;
+    return inputs ? inputs->tokens : NULL;
 }
 
 const float *pirun_context_image(const pirun_context *context, int index, const char **camera, int *size)
 {
-    const recipe *r = &context->policy->checkpoint.recipe;
-    if (!context->inputs || index < 0 || index >= context->inputs->camera_count)
+    const recipe *r = &context->policy->parts.checkpoint.recipe;
+    const network_inputs *inputs = context->selected->inputs;
+    if (!inputs || index < 0 || index >= inputs->camera_count)
         return NULL;
     if (camera)
-        *camera = r->cameras[context->inputs->camera_slots[index]].name;
+        *camera = r->cameras[inputs->camera_slots[index]].name;
     if (size)
         *size = r->images.size;
-    return context->inputs->pixels + (size_t)index * 3 * (size_t)r->images.size * (size_t)r->images.size;
+    return inputs->pixels + (size_t)index * 3 * (size_t)r->images.size * (size_t)r->images.size;
 }
 
 const char *pirun_context_stage(const pirun_context *context, int index, double *milliseconds)
 {
-    if (!context->inputs || index < 0 || index >= context->times.count)
+    if (!context->selected->inputs || index < 0 || index >= context->times.count)
         return NULL;
     if (milliseconds)
         *milliseconds = 1e3 * context->times.seconds[index];

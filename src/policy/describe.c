@@ -1,30 +1,12 @@
 /* The JSON that tells people and programs about a policy, and about the devices. */
-#include "device/select.h"
+#include "compiler/select.h"
 #include "policy/policy.h"
 
 #include <inttypes.h>
 
-char *print_and_delete(cJSON *json, pirun_error *err)
-{
-    char *printed = json ? json_print(json, err) : NULL;
-    if (!json)
-        (void)fail_no_memory(err);
-    cJSON_Delete(json);
-    return printed;
-}
-
-void describe_rtc_modes(bool guided, bool trained, cJSON *into)
-{
-    cJSON *modes = cJSON_AddArrayToObject(into, "rtc_modes");
-    if (modes && guided)
-        cJSON_AddItemToArray(modes, cJSON_CreateString("guided"));
-    if (modes && trained)
-        cJSON_AddItemToArray(modes, cJSON_CreateString("trained"));
-}
-
 char *policy_describe(const pirun_policy *policy, pirun_error *err)
 {
-    const checkpoint *c = &policy->checkpoint;
+    const checkpoint *c = &policy->parts.checkpoint;
     cJSON *recipe_json = recipe_to_json(&c->recipe, err), *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "model", c->folder);
     cJSON_AddStringToObject(json, "framework", c->framework);
@@ -33,18 +15,19 @@ char *policy_describe(const pirun_policy *policy, pirun_error *err)
     if (policy->fingerprint)
         cJSON_AddStringToObject(json, "fingerprint", text_format("%016" PRIx64, policy->fingerprint).s);
     cJSON_AddNumberToObject(json, "own_steps", c->own_steps ? c->own_steps : c->recipe.sampling.steps);
+    cJSON_AddNumberToObject(json, "max_batch", pirun_policy_max_batch(policy));
     cJSON *allowed = cJSON_AddArrayToObject(json, "allow");
     for (int kind = 0; allowed && kind < CHECK_ALLOWABLE_COUNT; kind++)
-        if (policy->options.allowed >> kind & 1)
+        if (policy->parts.options.allowed >> kind & 1)
             cJSON_AddItemToArray(allowed, cJSON_CreateString(CHECK_CODES[kind]));
     cJSON *assumptions = cJSON_AddArrayToObject(json, "assumptions");
     for (int i = 0; i < c->assumption_count; i++)
         cJSON_AddItemToArray(assumptions, cJSON_CreateString(c->assumptions[i]));
     if (cJSON_AddItemToObject(json, "recipe", recipe_json))
-        return print_and_delete(json, err);
+        return json_print_and_delete(json, err);
     cJSON_Delete(recipe_json);
     cJSON_Delete(json);
-    return print_and_delete(NULL, err);
+    return json_print_and_delete(NULL, err);
 }
 
 static void describe_device(const device_info *info, cJSON *into)
@@ -90,7 +73,7 @@ pirun_status pirun_list_devices(char **json, pirun_error *error)
         return report_status(fail(&err, PIRUN_BAD_ARGUMENT, "there is nowhere to put the JSON"), &err, error);
     arena memory = {0};
     device_list list;
-    *json = devices_list(BACKENDS, &memory, &list, &err) ? print_and_delete(describe_devices(&list), &err) : NULL;
+    *json = devices_list(BACKENDS, &memory, &list, &err) ? json_print_and_delete(describe_devices(&list), &err) : NULL;
     arena_free(&memory);
     return report_status(*json != NULL, &err, error);
 }

@@ -1,5 +1,6 @@
 /* Tells policies apart, so that a fleet or a robot notices when another one answers. */
-#include "policy/onnx.h"
+#include "onnx/runtime/runtime.h"
+#include "policy/policy.h"
 
 #include <stdlib.h>
 
@@ -61,13 +62,13 @@ static bool add_tokenizer(const tokenizer *t, uint64_t *hash, pirun_error *err)
 
 bool policy_take_fingerprint(pirun_policy *p, pirun_error *err)
 {
-    char *printed = print_and_delete(recipe_to_json(&p->checkpoint.recipe, err), err);
+    char *printed = json_print_and_delete(recipe_to_json(&p->parts.checkpoint.recipe, err), err);
     if (!printed)
         return false;
     p->fingerprint = hash_bytes(HASH_START, printed, strlen(printed));
     free(printed);
-    if (!add_tokenizer(p->tokenizer, &p->fingerprint, err))
+    if (!add_tokenizer(p->parts.tokenizer, &p->fingerprint, err))
         return false;
     return p->onnx ? add_export(p->onnx, &p->fingerprint, err)
-                   : add_weights(&p->checkpoint.weights, &p->fingerprint, err);
+                   : add_weights(&p->parts.checkpoint.weights, &p->fingerprint, err);
 }

@@ -1,10 +1,10 @@
 /* Runs the network as a compiled program. */
 #include "policy/policy.h"
-#include "policy/precision.h"
+#include "settings/precision.h"
 
 typedef struct {
     runner base;
-    const pirun_policy *policy;
+    const policy_parts *policy;
     program *program;
 } native_runner;
 
@@ -66,10 +66,13 @@ static void time_stages(const native_session *s, stage_times *times)
         stage_times_add(times, x->steps[i].node->stage, s->execution->step_seconds[i]);
 }
 
-static const float *run(void *session, const network_inputs *inputs, stage_times *times, pirun_error *err)
+static const float *run(void *session, const network_inputs *const *batch, int count, stage_times *times,
+                        pirun_error *err)
 {
+    (void)count;
+    const network_inputs *inputs = batch[0];
     native_session *s = session;
-    const pirun_policy *policy = s->runner->policy;
+    const policy_parts *policy = s->runner->policy;
     int variables[GRAPH_VARIABLES];
     model_feed(&policy->model, inputs, find_input, s, variables);
     if (!execution_run(s->execution, variables, err))
@@ -144,11 +147,11 @@ static void describe(const runner *self, cJSON *into)
 
 static bool build(void *user, graph *g, pirun_error *err)
 {
-    const pirun_policy *policy = user;
+    const policy_parts *policy = user;
     return model_build(&policy->model, g, err) || fail_in(err, "%s", policy->checkpoint.folder);
 }
 
-static const char *choose_mode(const pirun_policy *policy)
+static const char *choose_mode(const policy_parts *policy)
 {
     const char *saved = policy->checkpoint.compile_mode;
     if (policy->options.compile_mode || !saved)
@@ -164,7 +167,7 @@ static void free_program(void *p)
     program_free(p);
 }
 
-const runner *native_runner_open(pirun_policy *policy, pirun_error *err)
+const runner *native_runner_open(policy_parts *policy, pirun_error *err)
 {
     const pirun_options *o = &policy->options;
     compile_settings settings = {
@@ -189,6 +192,6 @@ const runner *native_runner_open(pirun_policy *policy, pirun_error *err)
     for (int i = 0; i < TOWER_COUNT; i++)
         settings.precisions[i] = (stage_precision){policy->model.shape.towers[i].stage, towers[i]};
     *r = (native_runner){
-        {open_session, run, describe, open_watched_session}, policy, program_compile(build, policy, &settings, err)};
+        {1, open_session, run, describe, open_watched_session}, policy, program_compile(build, policy, &settings, err)};
     return r->program && arena_defer(&policy->memory, free_program, r->program, err) ? &r->base : NULL;
 }

@@ -1,6 +1,7 @@
 #include "policy/policy.h"
 
-#include "policy/onnx.h"
+#include "onnx/export/export.h"
+#include "onnx/runtime/runtime.h"
 
 #include <stdlib.h>
 
@@ -14,58 +15,13 @@ void pirun_free(void *memory)
     free(memory);
 }
 
-bool policy_open_processing(pirun_policy *p, pirun_error *err)
+static bool read_checkpoint(policy_parts *p, const char *path, pirun_error *err)
 {
-    const checkpoint *c = &p->checkpoint;
-    check_set allowed = p->options.checkpoint.inspecting ? ALL_ALLOWABLE : p->options.allowed;
-    p->guard = guard_rules_open(&c->recipe, allowed, &p->options.log, &p->memory, err);
-    if (!p->guard || (c->dropped_state && !guard_refuse_policy(p->guard, CHECK_DROPPED_STATE, c->dropped_state, err)) ||
-        (c->dropped_deltas && !guard_refuse_policy(p->guard, CHECK_DROPPED_DELTAS, c->dropped_deltas, err)))
-        return false;
-    if (c->may_have_deltas)
-        warnings_add(&p->guard->standing, CHECK_CODES[CHECK_GUESSED_DELTAS], "",
-                     "the actions may be offsets from the state, and are returned as they are; give actions.delta_from "
-                     "in the recipe, with true or false for each column");
-    if (p->tokenizer)
-        p->processor = processor_open(p->guard, p->tokenizer, p->model.shape.vocabulary, &p->memory, err);
-    return p->processor || !p->tokenizer;
-}
-
-static bool read_tokenizer(pirun_policy *p, pirun_error *err)
-{
-    if (!p->checkpoint.tokenizer)
-        return true;
-    p->tokenizer = tokenizer_read(p->checkpoint.tokenizer, &p->memory, err);
-    if (!p->tokenizer)
-        return false;
-    const char *setting = tokenizer_unusual_framing(p->tokenizer);
-    if (setting && p->checkpoint.trained_tokenizer)
-        return fail(err, PIRUN_UNSUPPORTED,
-                    "%s: by its %s a prompt is not BOS and the text, cut at its end, and pirun lacks other forms; if "
-                    "training did not use that, give the tokenizer with --tokenizer",
-                    p->checkpoint.tokenizer, setting);
-    return true;
-}
-
-static bool read_model(pirun_policy *p, const char *path, pirun_error *err)
-{
-    checkpoint *c = &p->checkpoint;
-    if (is_onnx_model(path))
-        return onnx_policy_read(p, path, err);
     if (!check_no_onnx_settings(&p->options, err))
         return false;
-    if (!checkpoint_open(path, &p->options.checkpoint, &p->options.log, c, err))
+    if (!checkpoint_open(path, &p->options.checkpoint, &p->options.log, &p->checkpoint, err))
         return fail_naming_export(path, err);
-    p->model = (model){.weights = &c->weights, .recipe = &c->recipe};
-    if (!model_read_shape(&c->weights, &p->model.shape, err))
-        return fail_in(err, "%s", c->folder);
-    if (!read_tokenizer(p, err) || !policy_open_processing(p, err))
-        return false;
-    if (p->processor) {
-        p->model.state_lead = processor_state_lead(p->processor);
-        p->model.state_trail = processor_state_trail(p->processor);
-    }
-    return true;
+    return parts_read_model(p, err);
 }
 
 pirun_policy *policy_read(const char *path, const pirun_options *options, bool inspecting, pirun_error *err)
@@ -73,10 +29,14 @@ pirun_policy *policy_read(const char *path, const pirun_options *options, bool i
     pirun_policy *p = calloc(1, sizeof *p);
     if (!p)
         return (void)fail_no_memory(err), NULL;
-    bool ok = (path && path[0]) || fail(err, PIRUN_BAD_ARGUMENT, "no model is given; name a checkpoint's folder");
-    ok = ok && options_copy(options, &p->options, err);
-    p->options.checkpoint.inspecting = inspecting;
-    if (ok && read_model(p, path, err))
+    bool ok = parts_begin(&p->parts, path, options, inspecting, err);
+    if (ok && is_onnx_model(path)) {
+        p->onnx = onnx_policy_read(&p->parts, path, err);
+        ok = p->onnx != NULL;
+    } else if (ok) {
+        ok = read_checkpoint(&p->parts, path, err);
+    }
+    if (ok)
         return p;
     pirun_policy_close(p);
     return NULL;
@@ -86,7 +46,7 @@ static pirun_policy *open_policy(const char *path, const pirun_options *options,
 {
     pirun_policy *p = policy_read(path, options, inspecting, err);
     if (p)
-        p->runner = p->onnx ? onnx_runner_open(p, err) : native_runner_open(p, err);
+        p->runner = p->onnx ? onnx_runner_open(&p->parts, p->onnx, err) : native_runner_open(&p->parts, err);
     if (p && p->runner && (inspecting || policy_take_fingerprint(p, err)))
         p->description = policy_describe(p, err);
     if (p && p->description)
@@ -118,30 +78,54 @@ pirun_status pirun_inspect(const char *path, const pirun_options *options, char 
     return report_status(*json != NULL, &err, error);
 }
 
+static bool check_export_paths(const char *path, const char *output, pirun_error *err)
+{
+    if (path && is_onnx_model(path))
+        return fail(err, PIRUN_BAD_ARGUMENT, "%s is already an ONNX model; export its checkpoint", path);
+    return (output && is_onnx_model(output)) ||
+           fail(err, PIRUN_BAD_ARGUMENT, "the output must be a file whose name ends in .onnx, not \"%s\"",
+                output ? output : "");
+}
+
+pirun_status pirun_export(const char *path, const pirun_options *options, const char *output, char **json,
+                          pirun_error *error)
+{
+    pirun_error err;
+    if (json)
+        *json = NULL;
+    pirun_policy *p = check_export_paths(path, output, &err) ? policy_read(path, options, false, &err) : NULL;
+    bool ok = p && onnx_export(&p->parts, output, json, &err);
+    pirun_policy_close(p);
+    return report_status(ok, &err, error);
+}
+
 void pirun_policy_close(pirun_policy *policy)
 {
     if (!policy)
         return;
     free(policy->description);
-    arena_free(&policy->memory);
-    checkpoint_close(&policy->checkpoint);
-    arena_free(&policy->options.memory);
+    parts_close(&policy->parts);
     free(policy);
 }
 
 int pirun_policy_horizon(const pirun_policy *policy)
 {
-    return policy->checkpoint.recipe.actions.horizon;
+    return policy->parts.checkpoint.recipe.actions.horizon;
 }
 
 int pirun_policy_action_width(const pirun_policy *policy)
 {
-    return policy->checkpoint.recipe.actions.width;
+    return policy->parts.checkpoint.recipe.actions.width;
 }
 
 int pirun_policy_noise_width(const pirun_policy *policy)
 {
-    return policy->checkpoint.recipe.actions.padded_width;
+    return policy->parts.checkpoint.recipe.actions.padded_width;
+}
+
+int pirun_policy_max_batch(const pirun_policy *policy)
+{
+    return options_max_batch(&policy->parts.options);
 }
 
 const char *pirun_policy_describe(const pirun_policy *policy)

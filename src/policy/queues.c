@@ -44,7 +44,7 @@ static bool start_local(pirun_queue *q, const pirun_policy *policy, const pirun_
         !arena_defer(&q->memory, release_context, context, err))
         return false;
     context_leave_logging(context);
-    return queue_start(q, policy->guard, infer_here, context, options, err);
+    return queue_start(q, policy->parts.guard, infer_here, context, options, err);
 }
 
 pirun_status pirun_queue_open(const pirun_policy *policy, const pirun_queue_options *options, pirun_queue **opened,

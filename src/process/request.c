@@ -79,3 +79,13 @@ pirun_state request_state(const pirun_request *request, size_t index)
     memcpy(&state, item_at(request->states, index), sizeof state);
     return state;
 }
+
+bool batch_check(const pirun_batch_item *items, size_t count, pirun_error *err)
+{
+    return check_array(items, count, sizeof *items, "pirun_batch_item", err);
+}
+
+pirun_batch_item *batch_item(pirun_batch_item *items, size_t index)
+{
+    return (pirun_batch_item *)item_at(items, index);
+}

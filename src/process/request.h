@@ -17,3 +17,7 @@ bool request_read(const pirun_request *given, pirun_request *request, pirun_erro
 /* Items lie as far apart as their `size` says, so the arrays are never indexed directly. */
 pirun_image request_image(const pirun_request *request, size_t index);
 pirun_state request_state(const pirun_request *request, size_t index);
+
+/* Checks the tags of a batch's items, after which batch_item may be used. */
+bool batch_check(const pirun_batch_item *items, size_t count, pirun_error *err);
+pirun_batch_item *batch_item(pirun_batch_item *items, size_t index);

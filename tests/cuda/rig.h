@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/random.h"
+#include "compiler/program.h"
 #include "cuda/control.h"
 #include "device/cuda/cuda.h"
-#include "device/program.h"
 #include "support/check.h"
 
 #include <stdlib.h>

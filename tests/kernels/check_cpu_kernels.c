@@ -4,6 +4,7 @@
  *     check_cpu_kernels [KERNELS...]       those named must be among the ones that ran
  */
 #include "base/random.h"
+#include "compiler/options.h"
 #include "device/cpu/integer_format.h"
 #include "support/shapes.h"
 

@@ -18,7 +18,7 @@ pirun_policy *read_fixture(const char *name)
 
 bool build_fixture(void *policy, graph *g, pirun_error *err)
 {
-    return model_build(&((pirun_policy *)policy)->model, g, err);
+    return model_build(&((pirun_policy *)policy)->parts.model, g, err);
 }
 
 static float *find_input(void *e, const char *name)
@@ -28,7 +28,7 @@ static float *find_input(void *e, const char *name)
 
 bool run_made_up(const pirun_policy *policy, execution *e, uint64_t seed, float *chunk, pirun_error *err)
 {
-    const recipe *r = &policy->checkpoint.recipe;
+    const recipe *r = &policy->parts.checkpoint.recipe;
     size_t count = 3 * (size_t)r->images.size * (size_t)r->images.size + 3 * (size_t)CHUNK_MAX_FLOATS;
     float *values = malloc(count * sizeof *values);
     assert_non_null(values);
@@ -37,7 +37,7 @@ bool run_made_up(const pirun_policy *policy, execution *e, uint64_t seed, float 
         values[i] = (float)random_uniform(&random);
     int32_t tokens[16];
     for (int i = 0; i < COUNT_OF(tokens); i++)
-        tokens[i] = (int32_t)(random_bits(&random) % (uint64_t)policy->model.shape.vocabulary);
+        tokens[i] = (int32_t)(random_bits(&random) % (uint64_t)policy->parts.model.shape.vocabulary);
 
     network_inputs inputs = {.camera_count = 1,
                              .pixels = values + 3 * (size_t)CHUNK_MAX_FLOATS,
@@ -50,7 +50,7 @@ bool run_made_up(const pirun_policy *policy, execution *e, uint64_t seed, float 
                              .pull = values,
                              .guidance = 1};
     int variables[GRAPH_VARIABLES];
-    model_feed(&policy->model, &inputs, find_input, e, variables);
+    model_feed(&policy->parts.model, &inputs, find_input, e, variables);
     free(values); /* the caller's buffers may go at once */
     if (!execution_run(e, variables, err))
         return false;

@@ -1,7 +1,7 @@
 /* A fixture's network with made-up inputs, for tests below the public API. */
 #pragma once
 
-#include "device/program.h"
+#include "compiler/program.h"
 #include "policy/policy.h"
 #include "support/check.h"
 

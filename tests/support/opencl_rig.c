@@ -2,6 +2,8 @@
 
 #include "base/platform.h"
 #include "base/random.h"
+#include "compiler/memory_plan.h"
+#include "compiler/options.h"
 #include "device/opencl/opencl.h"
 #include "support/check.h"
 #include "support/shapes.h"

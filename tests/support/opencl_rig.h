@@ -1,8 +1,8 @@
 /* An OpenCL device beside the reference, and a small network to run on either. */
 #pragma once
 
-#include "device/executable.h"
-#include "device/probe.h"
+#include "compiler/executable.h"
+#include "compiler/probe.h"
 
 typedef struct {
     arena memory;

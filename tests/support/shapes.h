@@ -1,7 +1,7 @@
 /* Ragged shapes of every operation, for checking any back end's kernels with probe_run. */
 #pragma once
 
-#include "device/probe.h"
+#include "compiler/probe.h"
 
 /* Shape `index` of an endless, seeded series that goes round the operations, most often the linear and attention.
  * `scale` 1 keeps them small enough for an emulator; 4 crosses every kernel's block boundaries. */

@@ -1,6 +1,6 @@
 /* The CUDA back end against the double: kernels, buckets, fusion and failures. */
+#include "compiler/probe.h"
 #include "cuda/rig.h"
-#include "device/probe.h"
 #include "support/shapes.h"
 
 static bool full(void)

@@ -1,7 +1,7 @@
 #include "formats/base64.h"
 #include "onnx/contract.h"
+#include "onnx/export/save.h"
 #include "onnx/outline.h"
-#include "onnx/save.h"
 
 #include "support/parse.h"
 

@@ -1,4 +1,5 @@
 /* Each pass against the graph without it, and what the passes and the memory plan leave. */
+#include "compiler/memory_plan.h"
 #include "graph/pass.h"
 #include "support/network.h"
 

@@ -1,6 +1,6 @@
 /* A policy from many threads at once, and the pool under it. */
 #include "base/pool.h"
-#include "device/program.h"
+#include "compiler/program.h"
 #include "support/check.h"
 #include "support/demo_call.h"
 

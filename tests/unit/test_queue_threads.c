@@ -15,11 +15,12 @@ static pirun_policy *policy;
 static pirun_context *context;
 static int dry_warnings;
 
-static const float *run_gated(void *session, const network_inputs *inputs, stage_times *times, pirun_error *err)
+static const float *run_gated(void *session, const network_inputs *const *inputs, int count, stage_times *times,
+                              pirun_error *err)
 {
     pthread_mutex_lock(&gate);
     pthread_mutex_unlock(&gate);
-    return real->run(session, inputs, times, err);
+    return real->run(session, inputs, count, times, err);
 }
 
 static void *open_gated(const runner *self, arena *memory, pirun_error *err)
@@ -170,9 +171,9 @@ static void a_chunk_continues_the_unplayed_rows_and_skips_the_played_ones(void *
 static void guidance_reaches_past_the_delay(void **state)
 {
     (void)state;
-    policy->checkpoint.recipe.sampling.rtc_horizon = 2;
+    policy->parts.checkpoint.recipe.sampling.rtc_horizon = 2;
     check_handover((pirun_queue_options){0}, 3, 6, 3);
-    policy->checkpoint.recipe.sampling.rtc_horizon = 10;
+    policy->parts.checkpoint.recipe.sampling.rtc_horizon = 10;
 }
 
 static void running_dry_is_reported_and_costs_no_rows(void **state)

@@ -1,8 +1,8 @@
 /* Runs a small transformer layer that has every kind of join, with and without them. */
 #include "base/random.h"
+#include "compiler/executable.h"
+#include "compiler/probe.h"
 #include "device/cuda/internal.h"
-#include "device/executable.h"
-#include "device/probe.h"
 
 enum { ROWS = 70, WIDTH = 288, HEAD = 16, QUERIES = 8 * HEAD, HIDDEN = 24, OUTPUTS = 8 };
 

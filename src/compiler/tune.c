@@ -1,0 +1,241 @@
+#include "compiler/tune.h"
+
+#include "base/platform.h"
+#include "base/random.h"
+#include "compiler/probe.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const double BUDGET_SECONDS = 8;
+static const double SAMPLE_SECONDS = 2e-3; /* a short kernel is repeated for about this long */
+static const double NEEDED_GAIN = 0.03;    /* in every round; less may be noise, and the default stays */
+enum { ROUNDS = 2, MAX_REPEATS = 16, MAX_VARIANTS = 32 };
+enum { UNTIMED = MAX_VARIANTS }; /* as a choice: the default, until a later start has time for it */
+
+/* Launches of one shape share a choice. */
+typedef struct {
+    node_shape shape;
+    int *members;
+    int count, next; /* members take turns, so that weights come from memory as they do in a call */
+    int variants;
+} group;
+
+typedef struct {
+    executable *x;
+    const device *device;
+    int place;
+    bool times_replays;
+    arena memory;
+    group *groups;
+    int group_count;
+    execution *execution;
+    double deadline;
+} tuner;
+
+static bool add_to_group(tuner *t, int index, pirun_error *err)
+{
+    const node *n = t->x->plan.launches[index].node;
+    node_shape shape = node_shape_of(n, t->x->plan.graph->typical);
+    int at = 0;
+    while (at < t->group_count && memcmp(&t->groups[at].shape, &shape, sizeof shape) != 0)
+        at++;
+    if (at == t->group_count) {
+        t->groups = arena_grow(&t->memory, t->groups, (size_t)at, sizeof *t->groups, err);
+        if (!t->groups)
+            return false;
+        int variants = t->device->info.backend->variants(t->device, n);
+        t->groups[t->group_count++] = (group){shape, .variants = MIN(variants, MAX_VARIANTS)};
+    }
+    group *g = &t->groups[at];
+    g->members = arena_grow(&t->memory, g->members, (size_t)g->count, sizeof *g->members, err);
+    if (g->members)
+        g->members[g->count++] = index;
+    return g->members != NULL;
+}
+
+/* Tuning a group costs the same however many members it has, and gains in proportion to them. */
+static int most_members_first(const void *a, const void *b)
+{
+    const group *first = a, *second = b;
+    return first->count != second->count ? second->count - first->count : first->members[0] - second->members[0];
+}
+
+static bool find_groups(tuner *t, pirun_error *err)
+{
+    for (int i = 0; i < t->x->plan.launch_count; i++) {
+        const launch *l = &t->x->plan.launches[i];
+        if (l->device == t->device && t->device->info.backend->variants(t->device, l->node) > 1 &&
+            !add_to_group(t, i, err))
+            return false;
+    }
+    if (t->group_count > 0)
+        qsort(t->groups, (size_t)t->group_count, sizeof *t->groups, most_members_first);
+    return true;
+}
+
+static void set_variant(tuner *t, const group *g, int variant)
+{
+    for (int i = 0; i < g->count; i++)
+        t->x->plan.launches[g->members[i]].variant = variant;
+}
+
+static bool do_step(tuner *t, step_kind kind, size_t first, size_t count, pirun_error *err)
+{
+    return execution_step(t->execution, &(step){kind, t->place, first, count, NULL}, t->x->plan.graph->typical, err);
+}
+
+/* Zeros and subnormal numbers run at other speeds than real values do. */
+static bool fill_operands(tuner *t, const launch *l, pirun_error *err)
+{
+    rng random = {1};
+    for (const view *v = l->in; v < l->in + NODE_MAX_INPUTS; v++) {
+        size_t span = v->cols > 0 && v->region == REGION_WORK ? view_span(*v, t->x->plan.graph->typical) : 0;
+        for (size_t i = 0; i < span; i++)
+            t->execution->host[v->offset + i] = (float)(random_uniform(&random) - 0.5);
+        if (span > 0 && !(do_step(t, STEP_UPLOAD, v->offset, span, err) && do_step(t, STEP_WAIT, 0, 0, err)))
+            return false;
+    }
+    return true;
+}
+
+static bool time_launches(tuner *t, const int *launches, int count, double *seconds, pirun_error *err)
+{
+    double start = platform_seconds();
+    for (int i = 0; i < count; i++)
+        if (!do_step(t, STEP_RUN, (size_t)launches[i], 1, err))
+            return false;
+    bool ok = do_step(t, STEP_WAIT, 0, 0, err);
+    *seconds = platform_seconds() - start;
+    return ok;
+}
+
+static bool time_variant(tuner *t, group *g, int variant, int repeats, double *seconds, pirun_error *err)
+{
+    set_variant(t, g, variant);
+    int launches[MAX_REPEATS];
+    for (int i = 0; i < repeats; i++)
+        launches[i] = g->members[g->next++ % g->count];
+    bool ok = t->times_replays ? t->device->info.backend->time_replay(t->execution->queues[t->place], launches, repeats,
+                                                                      t->x->plan.graph->typical, seconds, err)
+                               : time_launches(t, launches, repeats, seconds, err);
+    *seconds /= repeats;
+    return ok;
+}
+
+static int fastest(double times[ROUNDS][MAX_VARIANTS], int variants)
+{
+    int best = 0;
+    double best_total = INFINITY;
+    for (int variant = 1; variant < variants; variant++) {
+        double total = 0;
+        for (int round = 0; round < ROUNDS; round++)
+            total += times[round][variant] < (1 - NEEDED_GAIN) * fmin(times[0][0], times[ROUNDS - 1][0])
+                         ? times[round][variant]
+                         : INFINITY;
+        if (total < best_total)
+            best = variant, best_total = total;
+    }
+    return best;
+}
+
+static bool tune_group(tuner *t, group *g, char *choice, pirun_error *err)
+{
+    double once = 0, times[ROUNDS][MAX_VARIANTS] = {{0}};
+    if (!fill_operands(t, &t->x->plan.launches[g->members[0]], err) || !time_variant(t, g, 0, 1, &once, err))
+        return false;
+    int repeats = (int)fmax(1, fmin(MAX_REPEATS, SAMPLE_SECONDS / fmax(once, 1e-9)));
+    if (platform_seconds() + once * repeats * ROUNDS * g->variants > t->deadline)
+        return true;
+    for (int variant = 1; repeats > 1 && variant < g->variants;
+         variant++) /* a driver loads a kernel at its first launch */
+        if (platform_seconds() < t->deadline && !time_variant(t, g, variant, 1, &once, err))
+            return false;
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int variant = 0; variant < g->variants; variant++) {
+            if (platform_seconds() > t->deadline)
+                return true;
+            if (!time_variant(t, g, variant, repeats, &times[round][variant], err))
+                return false;
+        }
+    }
+    *choice = (char)fastest(times, g->variants);
+    return true;
+}
+
+static bool measure(tuner *t, char *choices, pirun_error *err)
+{
+    const logger *log = t->device->settings.log;
+    double start = platform_seconds();
+    t->deadline = start + BUDGET_SECONDS;
+    t->execution = execution_open(t->x, false, &t->memory, err);
+    if (!t->execution)
+        return false;
+    execution_set_variables(t->execution, t->x->plan.graph->typical);
+    if (!do_step(t, STEP_UPLOAD, 0, t->x->plan.input_floats, err) || !do_step(t, STEP_WAIT, 0, 0, err))
+        return false;
+    for (int i = 0, tried = 0; i < t->group_count && platform_seconds() < t->deadline; i++) {
+        if (choices[i] != UNTIMED)
+            continue;
+        if (tried++ == 0) /* if the whole budget is too little for it, no start need try again */
+            choices[i] = 0;
+        log_progress(log, "Tuning", fmax((platform_seconds() - start) / BUDGET_SECONDS, (double)i / t->group_count));
+        if (!tune_group(t, &t->groups[i], &choices[i], err))
+            return false;
+    }
+    log_progress(log, "Tuning", 1);
+    return true;
+}
+
+static text cache_key(const tuner *t)
+{
+    uint64_t hash = hash_bytes(HASH_START, &t->times_replays, sizeof t->times_replays);
+    for (const group *g = t->groups; g < t->groups + t->group_count; g++)
+        hash = hash_bytes(hash_bytes(hash, &g->shape, sizeof g->shape), &g->variants, sizeof g->variants);
+    const option_set *options = t->device->settings.options;
+    for (const option *o = options->items; o < options->items + options->count; o++)
+        hash = hash_bytes(hash, o->value, strlen(o->value) + 1);
+    const device_info *info = &t->device->info;
+    return text_format("%s|%s|%s|%zu|%" PRIx64, info->backend->name, info->description, info->driver,
+                       t->x->plan.work_floats, hash);
+}
+
+static void recall(tuner *t, const char *key, char *choices)
+{
+    bytes entry;
+    if (!cache_read(t->device->settings.cache, "tuning", key, &t->memory, &entry) ||
+        entry.size != (size_t)t->group_count)
+        return;
+    for (int i = 0; i < t->group_count; i++)
+        if (entry.data[i] != UNTIMED && (unsigned char)entry.data[i] >= t->groups[i].variants)
+            return;
+    memcpy(choices, entry.data, entry.size);
+}
+
+static bool choose_variants(tuner *t, pirun_error *err)
+{
+    char *choices = arena_alloc(&t->memory, (size_t)t->group_count, 1, err);
+    if (!choices)
+        return false;
+    text key = cache_key(t);
+    memset(choices, UNTIMED, (size_t)t->group_count);
+    recall(t, key.s, choices);
+    if (memchr(choices, UNTIMED, (size_t)t->group_count)) {
+        if (!measure(t, choices, err))
+            return false;
+        cache_write(t->device->settings.cache, "tuning", key.s, (bytes){choices, (size_t)t->group_count});
+    }
+    for (int i = 0; i < t->group_count; i++)
+        set_variant(t, &t->groups[i], choices[i] == UNTIMED ? 0 : choices[i]);
+    return true;
+}
+
+bool tune(executable *x, const device *d, bool replay, pirun_error *err)
+{
+    tuner t = {.x = x, .device = d, .times_replays = replay && d->info.backend->time_replay};
+    while (t.place < x->device_count && x->devices[t.place] != d)
+        t.place++;
+    bool ok = find_groups(&t, err) && (t.group_count == 0 || choose_variants(&t, err));
+    arena_free(&t.memory);
+    return ok;
+}

@@ -1,0 +1,219 @@
+/* Norms and GELU are spelt in the forms that runtimes recognise and fuse. No tensor has more than four axes. */
+#include "onnx/export/lower.h"
+
+#include <math.h>
+
+/* Added to the score of a hidden key. Its weight becomes 0, and the sum still fits float16. */
+#define HIDDEN_SCORE (-30000.0F)
+
+typedef struct {
+    onnx_builder *b;
+    const graph *g;
+    onnx_value *values; /* by node id; constants have none */
+} lowering;
+
+static int rows_of(const lowering *l, const node *n)
+{
+    return extent_value(n->rows, l->g->limits);
+}
+
+static onnx_value value_of(const lowering *l, const node *n)
+{
+    if (n->op == OP_CONSTANT)
+        return onnx_constant(l->b, n->name, ONNX_FLOAT, SHAPE(n->rows.fixed, n->cols), n->data);
+    return l->values[n->id];
+}
+
+static bool is_vector(const node *n)
+{
+    return n && n->op == OP_CONSTANT && n->rows.fixed == 1;
+}
+
+static onnx_value vector_of(const lowering *l, const node *n)
+{
+    return onnx_constant(l->b, n->name, ONNX_FLOAT, SHAPE(n->cols), n->data);
+}
+
+static onnx_value indices_of(const lowering *l, const node *n)
+{
+    if (n->op == OP_INPUT)
+        return value_of(l, n);
+    return onnx_cast(l->b, onnx_reshape(l->b, value_of(l, n), SHAPE(rows_of(l, n))), ONNX_INT32);
+}
+
+static onnx_value with_scalar(onnx_builder *b, const char *op, onnx_value x, float scalar)
+{
+    return onnx_op(b, op, x, onnx_scalar(b, scalar));
+}
+
+/* Combines `x`, which is shaped like `n`, with an operand that repeats down its rows and may be absent. */
+static onnx_value with_operand(const lowering *l, const char *op, const node *n, onnx_value x, const node *operand)
+{
+    if (!operand)
+        return x;
+    int rows = rows_of(l, n), period = rows_of(l, operand);
+    onnx_value y = is_vector(operand) ? vector_of(l, operand) : value_of(l, operand);
+    if (period == 1 || period == rows)
+        return onnx_op(l->b, op, x, y);
+    x = onnx_op(l->b, op, onnx_reshape(l->b, x, SHAPE(rows / period, period, n->cols)), y);
+    return onnx_reshape(l->b, x, SHAPE(rows, n->cols));
+}
+
+static onnx_value unsupported(const lowering *l, const node *n)
+{
+    l->b->failed = true;
+    error_set(&l->b->error, PIRUN_INTERNAL_ERROR, "node %d (%s) has no ONNX form", n->id, node_label(n).s);
+    return "";
+}
+
+static onnx_value slice(const lowering *l, const node *n, onnx_value x)
+{
+    if (rows_of(l, n) != rows_of(l, n->in[0]))
+        x = onnx_slice(l->b, x, 0, n->first_row, rows_of(l, n));
+    return n->cols != n->in[0]->cols ? onnx_slice(l->b, x, 1, n->first_col, n->cols) : x;
+}
+
+static onnx_value embed(const lowering *l, const node *n)
+{
+    onnx_value table = onnx_table(l->b, n->table);
+    return with_scalar(l->b, "Mul", onnx_op(l->b, "Gather", table, indices_of(l, n->in[0])), n->scale);
+}
+
+static onnx_value linear(const lowering *l, const node *n, onnx_value x)
+{
+    if (n->activation != ACTIVATION_NONE || n->in[LINEAR_GAIN] || n->in[LINEAR_RESIDUAL])
+        return unsupported(l, n);
+    return with_operand(l, "Add", n, onnx_op(l->b, "MatMul", x, onnx_matrix(l->b, n->weights)), n->in[LINEAR_BIAS]);
+}
+
+static onnx_value layer_norm(const lowering *l, const node *n, onnx_value x)
+{
+    if (!is_vector(n->in[NORM_GAIN]) || !is_vector(n->in[NORM_SHIFT]))
+        return unsupported(l, n);
+    onnx_value gain = vector_of(l, n->in[NORM_GAIN]), shift = vector_of(l, n->in[NORM_SHIFT]);
+    return onnx_add(l->b, (onnx_node){"LayerNormalization", {x, gain, shift}, "epsilon", .real = NORM_EPSILON});
+}
+
+static onnx_value rms_norm(const lowering *l, const node *n, onnx_value x)
+{
+    onnx_builder *b = l->b;
+    onnx_value mean = onnx_add(b, (onnx_node){"ReduceMean", {with_scalar(b, "Pow", x, 2)}, "axes", .list = SHAPE(-1)});
+    x = onnx_op(b, "Div", x, onnx_op(b, "Sqrt", with_scalar(b, "Add", mean, NORM_EPSILON)));
+    return with_operand(l, "Add", n, with_operand(l, "Mul", n, x, n->in[NORM_GAIN]), n->in[NORM_SHIFT]);
+}
+
+static onnx_value gelu(onnx_builder *b, onnx_value x)
+{
+    onnx_value inner = onnx_op(b, "Add", x, with_scalar(b, "Mul", with_scalar(b, "Pow", x, 3), 0.044715F));
+    onnx_value gate = with_scalar(b, "Add", onnx_op(b, "Tanh", with_scalar(b, "Mul", inner, 0.7978845608028654F)), 1);
+    return onnx_op(b, "Mul", with_scalar(b, "Mul", x, 0.5F), gate);
+}
+
+/* [a, b] becomes [a, b] * [cos, cos] + [b, a] * [-sin, sin]. */
+static onnx_value rope(const lowering *l, const node *n, onnx_value x)
+{
+    onnx_builder *b = l->b;
+    int rows = rows_of(l, n), size = n->in[1]->cols, half = size / 2;
+    onnx_value angles = onnx_reshape(b, value_of(l, n->in[1]), SHAPE(rows, 1, size));
+    onnx_value cosines = onnx_slice(b, angles, 2, 0, half), sines = onnx_slice(b, angles, 2, half, half);
+    cosines = onnx_concat(b, cosines, cosines, 2);
+    sines = onnx_concat(b, onnx_op(b, "Neg", sines), sines, 2);
+
+    x = onnx_reshape(b, x, SHAPE(rows, n->cols / size, size));
+    onnx_value first = onnx_slice(b, x, 2, 0, half), second = onnx_slice(b, x, 2, half, half);
+    onnx_value kept = onnx_op(b, "Mul", x, cosines),
+               turned = onnx_op(b, "Mul", onnx_concat(b, second, first, 2), sines);
+    return onnx_reshape(b, onnx_op(b, "Add", kept, turned), SHAPE(rows, n->cols));
+}
+
+/* [1, keys], to add to the scores. The mask covers only the leading keys. */
+static onnx_value mask_scores(const lowering *l, const node *mask, int keys)
+{
+    onnx_builder *b = l->b;
+    int covered = rows_of(l, mask);
+    onnx_value hidden = onnx_op(b, "Sub", onnx_scalar(b, 1), onnx_reshape(b, value_of(l, mask), SHAPE(1, covered)));
+    onnx_value scores = with_scalar(b, "Mul", hidden, HIDDEN_SCORE);
+    const float *zeros = keys > covered ? onnx_alloc(b, (size_t)(keys - covered), sizeof *zeros) : NULL;
+    return zeros ? onnx_concat(b, scores, onnx_constant(b, NULL, ONNX_FLOAT, SHAPE(1, keys - covered), zeros), 1)
+                 : scores;
+}
+
+static onnx_value attend(const lowering *l, const node *n, onnx_value q, onnx_value keys_across, onnx_value v)
+{
+    const node *mask = n->in[ATTENTION_MASK], *past = n->in[ATTENTION_PAST_K];
+    q = with_scalar(l->b, "Mul", q, 1 / sqrtf((float)n->head_size));
+    onnx_value scores = onnx_op(l->b, "MatMul", q, keys_across);
+    if (mask)
+        scores = onnx_op(l->b, "Add", scores, mask_scores(l, mask, rows_of(l, n) + (past ? rows_of(l, past) : 0)));
+    return onnx_op(l->b, "MatMul", onnx_op(l->b, "Softmax", scores), v);
+}
+
+static onnx_value after_past(const lowering *l, const node *past, const node *own)
+{
+    onnx_value rows = value_of(l, own);
+    return past ? onnx_concat(l->b, value_of(l, past), rows, 0) : rows;
+}
+
+/* All heads share one key and value, so they are just more rows. */
+static onnx_value shared_attention(const lowering *l, const node *n, onnx_value q)
+{
+    int rows = rows_of(l, n);
+    q = onnx_reshape(l->b, q, SHAPE(rows * (n->cols / n->head_size), n->head_size));
+    onnx_value k = onnx_transpose(l->b, after_past(l, n->in[ATTENTION_PAST_K], n->in[ATTENTION_K]), SHAPE(1, 0));
+    onnx_value v = after_past(l, n->in[ATTENTION_PAST_V], n->in[ATTENTION_V]);
+    return onnx_reshape(l->b, attend(l, n, q, k, v), SHAPE(rows, n->cols));
+}
+
+static onnx_value block_attention(const lowering *l, const node *n, onnx_value q)
+{
+    onnx_builder *b = l->b;
+    int rows = rows_of(l, n);
+    onnx_shape heads = SHAPE(rows / n->block, n->block, n->cols / n->head_size, n->head_size),
+               order = SHAPE(0, 2, 1, 3);
+    q = onnx_transpose(b, onnx_reshape(b, q, heads), order);
+    onnx_value k = onnx_transpose(b, onnx_reshape(b, value_of(l, n->in[ATTENTION_K]), heads), SHAPE(0, 2, 3, 1));
+    onnx_value v = onnx_transpose(b, onnx_reshape(b, value_of(l, n->in[ATTENTION_V]), heads), order);
+    return onnx_reshape(b, onnx_transpose(b, attend(l, n, q, k, v), order), SHAPE(rows, n->cols));
+}
+
+static onnx_value attention(const lowering *l, const node *n, onnx_value q)
+{
+    int key_cols = n->in[ATTENTION_K]->cols;
+    if (n->block == 0 && key_cols == n->head_size)
+        return shared_attention(l, n, q);
+    return n->block > 0 && key_cols == n->cols ? block_attention(l, n, q) : unsupported(l, n);
+}
+
+static onnx_value lower_node(const lowering *l, const node *n)
+{
+    if (n->op == OP_EMBED)
+        return embed(l, n);
+    onnx_value x = value_of(l, n->in[0]);
+    switch (n->op) {
+    case OP_SLICE: return slice(l, n, x);
+    case OP_GATHER: return onnx_op(l->b, "Gather", x, indices_of(l, n->in[1]));
+    case OP_CONCAT: return onnx_concat(l->b, x, value_of(l, n->in[1]), 0);
+    case OP_LINEAR: return linear(l, n, x);
+    case OP_LAYER_NORM: return layer_norm(l, n, x);
+    case OP_RMS_NORM: return rms_norm(l, n, x);
+    case OP_ROPE: return rope(l, n, x);
+    case OP_ATTENTION: return attention(l, n, x);
+    case OP_ADD: return with_operand(l, "Add", n, x, n->in[1]);
+    case OP_MUL: return with_operand(l, "Mul", n, x, n->in[1]);
+    case OP_GELU: return gelu(l->b, x);
+    case OP_SILU: return onnx_op(l->b, "Mul", x, onnx_op(l->b, "Sigmoid", x));
+    default: return unsupported(l, n);
+    }
+}
+
+onnx_value onnx_lower(onnx_builder *b, const graph *g, onnx_input_fn *input, void *user)
+{
+    lowering l = {b, g, onnx_alloc(b, (size_t)g->count, sizeof *l.values)};
+    for (int i = 0; i < g->count && !b->failed; i++) {
+        const node *n = g->nodes[i];
+        b->stage = n->op == OP_INPUT ? "prepare" : n->stage;
+        if (n->op != OP_CONSTANT)
+            l.values[i] = n->op == OP_INPUT ? input(user, n) : lower_node(&l, n);
+    }
+    return b->failed ? "" : value_of(&l, g->outputs[0]);
+}

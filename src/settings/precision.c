@@ -1,0 +1,61 @@
+#include "settings/precision.h"
+
+static const char *const TOWERS[] = {"vision", "language", "expert", NULL};
+
+/* What one name means for each tower. Real vision towers do not survive 8 bits. */
+static const precision PLANS[PRECISION_COUNT][TOWER_COUNT] = {
+    [PRECISION_F32] = {PRECISION_F32, PRECISION_F32, PRECISION_F32},
+    [PRECISION_BF16] = {PRECISION_BF16, PRECISION_BF16, PRECISION_BF16},
+    [PRECISION_INT16] = {PRECISION_INT16, PRECISION_INT16, PRECISION_INT16},
+    [PRECISION_INT8] = {PRECISION_INT16, PRECISION_INT8, PRECISION_INT8},
+};
+
+static int find_precision(const char *name)
+{
+    static const char *const floats[] = {"float32", "bfloat16", "fp32", NULL};
+    int other = text_find(floats, name);
+    return other < 0 ? text_find(PRECISION_NAMES, name) : other == 1 ? PRECISION_BF16 : PRECISION_F32;
+}
+
+static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pirun_error *err)
+{
+    char *equals = strchr(item.s, '=');
+    const char *name = equals ? equals + 1 : item.s;
+    if (equals)
+        *equals = '\0';
+    int chosen = find_precision(name), tower = equals ? text_find(TOWERS, item.s) : 0;
+    if (chosen < 0)
+        return fail(err, PIRUN_BAD_ARGUMENT, "there is no precision \"%s\"; choose from %s", name,
+                    text_join(PRECISION_NAMES).s);
+    if (tower < 0 || (!equals && !first))
+        return fail(err, PIRUN_BAD_ARGUMENT, "precision: \"%s\" is none of %s; write it like int8,expert=int16", item.s,
+                    text_join(TOWERS).s);
+    if (equals)
+        towers[tower] = (precision)chosen;
+    else
+        memcpy(towers, PLANS[chosen], sizeof PLANS[chosen]);
+    return true;
+}
+
+bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
+{
+    memcpy(towers, PLANS[PRECISION_F32], sizeof PLANS[PRECISION_F32]);
+    for (const char *at = setting; at && (*at || at == setting); at += strspn(at, ", ")) {
+        size_t length = strcspn(at, ", ");
+        if (!parse_item(text_format("%.*s", (int)length, at), at == setting, towers, err))
+            return false;
+        at += length;
+    }
+    return true;
+}
+
+text precision_describe(const precision towers[TOWER_COUNT])
+{
+    for (int p = 0; p < PRECISION_COUNT; p++)
+        if (memcmp(towers, PLANS[p], sizeof PLANS[p]) == 0)
+            return text_format("%s", PRECISION_NAMES[p]);
+    text setting = {""};
+    for (int i = 0; i < TOWER_COUNT; i++)
+        text_append(&setting, "%s%s=%s", i > 0 ? "," : "", TOWERS[i], PRECISION_NAMES[towers[i]]);
+    return setting;
+}
