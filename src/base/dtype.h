@@ -59,6 +59,19 @@ static inline uint16_t bf16_from_float(float value)
     return (uint16_t)(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
+/* Rounds to bfloat16, or cuts to float16, which only made-up weights need. */
+static inline void dtype_store(dtype type, void *array, size_t index, float value)
+{
+    if (type == DTYPE_F32) {
+        memcpy((char *)array + 4 * index, &value, sizeof value);
+        return;
+    }
+    uint32_t bits = bits_from_float(value * 0x1p-112F); /* float16's exponent, in float32's place */
+    uint16_t half =
+        type == DTYPE_BF16 ? bf16_from_float(value) : (uint16_t)((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
+    memcpy((char *)array + 2 * index, &half, sizeof half);
+}
+
 static inline void dtype_widen(dtype type, const void *from, size_t count, float *to)
 {
     for (size_t i = 0; i < count; i++)

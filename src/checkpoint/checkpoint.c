@@ -26,26 +26,26 @@ static bool check_settings_apply(reader *r, int kind)
 {
     const checkpoint_settings *s = r->settings;
     const struct {
-        const char *flag, *value;
+        const char *setting, *value;
         bool applies;
     } rules[] = {
         {"preset", s->preset, kind == OPENPI},
         {"base", s->base, kind == LEROBOT},
         {"preprocessing", s->preprocessing, kind == LEROBOT},
-        {"statistics-set", s->statistics_set, kind != LEROBOT},
-        {"prompt-template", s->prompt_template, kind == OPENTAU},
-        {"padding-bin", s->padding_bin, kind == OPENTAU},
+        {"statistics_set", s->statistics_set, kind != LEROBOT},
+        {"prompt_template", s->prompt_template, kind == OPENTAU},
+        {"padding_bin", s->padding_bin, kind == OPENTAU},
     };
     for (int i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].value && !rules[i].applies)
-            return fail(r->err, PIRUN_BAD_ARGUMENT, "--%s does not apply to %s, which %s saved; leave it out",
-                        rules[i].flag, r->out->folder, frameworks[kind].name);
+            return fail(r->err, PIRUN_BAD_ARGUMENT, "`%s` does not apply to %s, which %s saved; leave it out",
+                        rules[i].setting, r->out->folder, frameworks[kind].name);
     if (s->raw && s->statistics_set)
-        return fail(r->err, PIRUN_BAD_ARGUMENT, "--statistics-set has no effect with --raw; give only one");
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`statistics_set` has no effect with `raw`; give only one");
     if (kind == OPENTAU && s->statistics && s->statistics_set)
         return fail(r->err, PIRUN_BAD_ARGUMENT,
-                    "--statistics-set chooses among the checkpoint's own, so it has no effect with --statistics");
-    return !(s->raw && s->statistics) || fail(r->err, PIRUN_BAD_ARGUMENT, "give --raw or --statistics, not both");
+                    "`statistics_set` chooses among the checkpoint's own, so it has no effect with `statistics`");
+    return !(s->raw && s->statistics) || fail(r->err, PIRUN_BAD_ARGUMENT, "give `raw` or `statistics`, not both");
 }
 
 static bool read_framework(reader *r)
@@ -82,7 +82,7 @@ static bool settle_statistics(reader *r)
     bool raw = r->settings->raw, complete = normalization_is_complete(all[0]) && normalization_is_complete(all[1]);
     if (!raw && (complete || !r->lacks_statistics))
         return true;
-    text cure = text_format("give the training data's with --statistics FILE, or pass --raw to run in the network's "
+    text cure = text_format("give the training data's with `statistics=FILE`, or pass `raw` to run in the network's "
                             "own units, which are not a robot's");
     if (r->statistics_cure)
         cure = text_format("%s", r->statistics_cure);
@@ -112,7 +112,7 @@ static bool check_recipe(reader *r)
         return true;
     bool of_statistics = strstr(r->err->message, ".normalization") || strstr(r->err->message, "actions.previous");
     if (of_statistics && r->statistics_files)
-        error_append(r->err, ". The statistics were read from %s; --statistics FILE gives others",
+        error_append(r->err, ". The statistics were read from %s; `statistics=FILE` gives others",
                      text_join(r->statistics_files).s);
     const char *file = r->settings->recipe;
     return fail_in(r->err, "the recipe of %s%s%s", r->out->folder, file ? " with " : "", file ? file : "");

@@ -59,6 +59,14 @@ static void show_tap(const execution *e, const node *n, const int *variables)
                  (size_t)v.stride);
 }
 
+static size_t floats_to_copy(const plan *p, const step *s, const int *variables)
+{
+    if (!s->ends_with)
+        return s->count;
+    view last = p->views[s->ends_with->id];
+    return last.offset + view_span(last, variables) - s->first;
+}
+
 bool execution_step(execution *e, const step *s, const int *variables, pirun_error *err)
 {
     const device_info *info = &e->executable->devices[s->place]->info;
@@ -72,8 +80,8 @@ bool execution_step(execution *e, const step *s, const int *variables, pirun_err
     else if (!info->runs_on_host && s->kind == STEP_WAIT)
         ok = b->synchronize(q, err);
     else if (!info->runs_on_host)
-        ok = b->copy(q, s->kind == STEP_UPLOAD ? COPY_TO_DEVICE : COPY_TO_HOST, s->first, s->count, !info->async_copies,
-                     err);
+        ok = b->copy(q, s->kind == STEP_UPLOAD ? COPY_TO_DEVICE : COPY_TO_HOST, s->first,
+                     floats_to_copy(&e->executable->plan, s, variables), !info->async_copies, err);
     if (!ok && !info->runs_on_host)
         b->synchronize(q, &(pirun_error){0}); /* earlier copies may still be using the host's memory */
     return ok;
@@ -106,8 +114,9 @@ void execution_read(const execution *e, int output, const int *variables, float 
     const plan *p = &e->executable->plan;
     view v = p->views[p->graph->outputs[output]->id];
     size_t cols = (size_t)v.cols;
+    const char *values = (const char *)execution_value(e, v);
     for (size_t row = 0; row < (size_t)extent_value(v.rows, variables); row++)
-        memcpy(into + row * cols, execution_value(e, v) + row * (size_t)v.stride, cols * sizeof *into);
+        dtype_widen(v.type, values + row * (size_t)v.stride * dtype_size(v.type), cols, into + row * cols);
 }
 
 bool executable_run_once(executable *x, const float *const *inputs, float *const *outputs, arena *memory,

@@ -10,9 +10,10 @@ typedef enum { STEP_RUN, STEP_UPLOAD, STEP_DOWNLOAD, STEP_WAIT, STEP_WATCH } ste
 
 typedef struct {
     step_kind kind;
-    int place;           /* among the executable's devices */
-    size_t first, count; /* launches to run, or floats to copy */
-    const node *node;    /* the one that it is for, or the first of them */
+    int place;             /* among the executable's devices */
+    size_t first, count;   /* launches to run, or floats to copy */
+    const node *node;      /* the one that it is for, or the first of them */
+    const node *ends_with; /* if not NULL, a copy stops at this value's last row in use, before `count` */
 } step;
 
 /* How finely a call is cut up, so that its parts can be timed or looked at. Each cut makes the host wait. */
@@ -57,7 +58,7 @@ bool execution_step(execution *e, const step *s, const int *variables, pirun_err
 /* A value in the host's memory. It is current only for outputs, or right after a step that ran or fetched it. */
 const float *execution_value(const execution *e, view v);
 
-/* Copies an output's rows together. */
+/* Copies an output's rows together, as floats. */
 void execution_read(const execution *e, int output, const int *variables, float *into);
 
 /* Loads and runs once, with the variables at their limits. `inputs` and `outputs` are dense, in the graph's order. */

@@ -12,13 +12,15 @@ typedef struct {
 static view shaped_view(const node *n, region where, bool padded)
 {
     int lines = CEIL_DIV(n->cols, CACHE_LINE_FLOATS);
-    int stride = padded && lines > 1 ? (lines | 1) * CACHE_LINE_FLOATS : n->cols;
-    return (view){.region = where, .stride = stride, .cols = n->cols, .rows = n->rows};
+    bool pads = padded && lines > 1 && n->attr.type == DTYPE_F32;
+    int stride = pads ? (lines | 1) * CACHE_LINE_FLOATS : n->cols;
+    return (view){.region = where, .stride = stride, .cols = n->cols, .rows = n->rows, .type = (dtype)n->attr.type};
 }
 
 static size_t room_for(const plan *p, view v)
 {
-    return ROUND_UP((size_t)extent_value(v.rows, p->graph->limits) * (size_t)v.stride, PLAN_ALIGNMENT);
+    size_t elements = (size_t)extent_value(v.rows, p->graph->limits) * (size_t)v.stride;
+    return ROUND_UP(CEIL_DIV(elements * dtype_size(v.type), sizeof(float)), PLAN_ALIGNMENT);
 }
 
 static void place_at_end(plan *p, const node *n, region where, size_t *end)
@@ -96,7 +98,9 @@ static void place_by_lifetime(plan *p, bool padded, int *last_use, block *live)
         if (v->cols > 0)
             continue;
         *v = shaped_view(n, REGION_WORK, padded);
-        v->offset = first_fit(live, &live_count, i, p->io_floats, room_for(p, *v), last_use[n->id]);
+        /* A back end may write a narrow value in the kernel of the launch before, whose operands must then stay. */
+        int written_at = v->type == DTYPE_F32 ? i : i - 1;
+        v->offset = first_fit(live, &live_count, written_at, p->io_floats, room_for(p, *v), last_use[n->id]);
         p->work_floats = MAX(p->work_floats, v->offset + room_for(p, *v));
     }
 }
@@ -107,8 +111,8 @@ static void resolve_operands(plan *p)
         const node *n = p->graph->nodes[i];
         if (n->op == OP_SLICE) {
             view whole = p->views[n->in[0]->id];
-            size_t start = whole.offset + (size_t)n->first_row * (size_t)whole.stride + (size_t)n->first_col;
-            p->views[i] = (view){whole.region, start, whole.stride, n->cols, n->rows};
+            size_t start = whole.offset + (size_t)n->attr.first_row * (size_t)whole.stride + (size_t)n->attr.first_col;
+            p->views[i] = (view){whole.region, start, whole.stride, n->cols, n->rows, whole.type};
         }
     }
     for (launch *l = p->launches; l < p->launches + p->launch_count; l++) {

@@ -22,13 +22,16 @@ static bool is_listed(const char *list, const char *wanted)
 
 static bool is_fused_label(const char *label)
 {
+    enum { GATED = 1, WITH_GAIN = 2, WITH_RESIDUAL = 4, FORMS = 8 };
     node any = {0};
-    for (int form = 0; form < 4 * (ACTIVATION_GATED_GELU + 1); form++) {
-        node fused = {.op = OP_LINEAR,
-                      .activation = (activation)(form / 4),
-                      .in = {[LINEAR_GAIN] = form & 1 ? &any : NULL, [LINEAR_RESIDUAL] = form & 2 ? &any : NULL}};
-        if (text_equal(node_label(&fused).s, label))
-            return true;
+    for (int activation = 0; activation < ACTIVATION_COUNT; activation++) {
+        for (int form = 0; form < FORMS; form++) {
+            node fused = {.op = OP_LINEAR, .attr = {.activation = activation, .gated = (form & GATED) != 0}};
+            fused.in[LINEAR_GAIN] = form & WITH_GAIN ? &any : NULL;
+            fused.in[LINEAR_RESIDUAL] = form & WITH_RESIDUAL ? &any : NULL;
+            if (text_equal(node_label(&fused).s, label))
+                return true;
+        }
     }
     return false;
 }
@@ -110,11 +113,12 @@ static void announce(placer *p, const char *operation, const char *reason, const
 
 static bool fuses_a_disabled_part(const placer *p, const node *n)
 {
-    bool gated = n->activation == ACTIVATION_GATED_GELU;
-    return ((gated || n->activation == ACTIVATION_GELU) && is_listed(p->disabled, "gelu")) ||
-           (n->activation == ACTIVATION_SILU && is_listed(p->disabled, "silu")) ||
-           ((gated || n->in[LINEAR_GAIN]) && is_listed(p->disabled, "mul")) ||
-           (n->in[LINEAR_RESIDUAL] && is_listed(p->disabled, "add"));
+    int activation = n->attr.activation;
+    if (activation != ACTIVATION_NONE && is_listed(p->disabled, OPS[activation_op(activation)].name))
+        return true;
+    if ((n->attr.gated || n->in[LINEAR_GAIN]) && is_listed(p->disabled, OPS[OP_MUL].name))
+        return true;
+    return n->in[LINEAR_RESIDUAL] && is_listed(p->disabled, OPS[OP_ADD].name);
 }
 
 bool placer_accepts_fusion(placer *p, const node *fused)
@@ -131,10 +135,28 @@ bool placer_accepts_fusion(placer *p, const node *fused)
                   .cols = weights.rows,
                   .weights = &weights,
                   .in = {fused->in[0], fused->in[LINEAR_BIAS]},
-                  .precision = fused->precision};
+                  .attr = fused->attr};
+    plain.attr.activation = ACTIVATION_NONE;
+    plain.attr.gated = false;
     if (first_refusal(p, &plain))
         return true; /* the product goes to the host anyway, where it may as well be fused */
     announce(p, node_label(fused).s, reason, "as plain operations");
+    return false;
+}
+
+bool placer_accepts_narrow(placer *p, const node *narrowed)
+{
+    device *d = p->devices[0];
+    if (!d->info.backend->supports(d, narrowed, &(pirun_error){0}))
+        return false;
+    const char *reason = first_refusal(p, narrowed);
+    if (!reason)
+        return true;
+    node wide = *narrowed, operand = *narrowed->in[0];
+    wide.attr.type = operand.attr.type = DTYPE_F32;
+    wide.in[0] = &operand;
+    if (!first_refusal(p, &wide)) /* else it goes to the host, which is announced when it is placed */
+        announce(p, text_format("%s on bf16 values", node_label(narrowed).s).s, reason, "on float32 ones");
     return false;
 }
 

@@ -3,12 +3,13 @@
 
 #include "device/backend.h"
 
-/* All that tells one kernel's work from another's. It holds only ints, so it can be compared and hashed as bytes. */
+/* All that tells one kernel's work from another's. It has no padding, so it can be compared and hashed as bytes. */
 typedef struct {
     int op, rows, cols;
     int operand_rows[NODE_MAX_INPUTS], operand_cols[NODE_MAX_INPUTS]; /* 0 where absent */
-    int activation, type, precision;
-    int head_size, block;
+    int operand_types[NODE_MAX_INPUTS];
+    int weight_type, weight_format;
+    node_attributes attr;
 } node_shape;
 
 node_shape node_shape_of(const node *n, const int *variables);

@@ -48,17 +48,34 @@ static void bring(scheduler *s, const node *value, bool to_host, const node *rea
     if (root->op == OP_CONSTANT || current[root->id])
         return;
     view v = p->views[root->id];
-    add_step(
-        s, (step){to_host ? STEP_DOWNLOAD : STEP_UPLOAD, s->remote, v.offset, view_span(v, p->graph->limits), reader});
+    add_step(s, (step){to_host ? STEP_DOWNLOAD : STEP_UPLOAD, s->remote, v.offset, view_span(v, p->graph->limits),
+                       reader, root});
     current[root->id] = true;
 }
 
-/* The host's own launches come first, so one copy takes their results along with the inputs. */
+/* Smaller inputs cost less to copy whole than a second copy does. */
+static bool has_room_to_skip(const plan *p, const node *n)
+{
+    enum { LARGE_FLOATS = 1 << 18 };
+    bool from_host = n->op == OP_INPUT || OPS[n->op].on_host;
+    return from_host && !extent_is_fixed(n->rows) && view_span(p->views[n->id], p->graph->limits) >= LARGE_FLOATS;
+}
+
+/* The host's own launches come first, so their results go along with the inputs. Copies leave out the unused rows of
+ * large values, or a lone request would pay for a whole batch. */
 static void start_device(scheduler *s, int place, const node *reader)
 {
     const plan *p = &s->x->plan;
     s->remote = place;
-    add_step(s, (step){STEP_UPLOAD, place, 0, p->input_floats, reader});
+    size_t start = 0;
+    for (int i = 0; i < p->graph->count; i++) {
+        if (!has_room_to_skip(p, p->graph->nodes[i]))
+            continue;
+        size_t end = p->views[i].offset + view_span(p->views[i], p->graph->limits);
+        add_step(s, (step){STEP_UPLOAD, place, start, end - start, reader, p->graph->nodes[i]});
+        start = end;
+    }
+    add_step(s, (step){STEP_UPLOAD, place, start, p->input_floats - start, reader});
     for (int i = 0; i < p->graph->count; i++)
         s->on_device[i] = s->on_host[i] && p->views[i].offset < p->input_floats;
 }

@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 #include "base/random.h"
+#include "compiler/made_up_segments.h"
 #include "compiler/probe.h"
 
 #include <inttypes.h>
@@ -86,14 +87,37 @@ static bool do_step(tuner *t, step_kind kind, size_t first, size_t count, pirun_
 }
 
 /* Zeros and subnormal numbers run at other speeds than real values do. */
+static void fill_randomly(float *values, size_t floats, dtype type, rng *random)
+{
+    for (size_t i = 0; i < floats * sizeof(float) / dtype_size(type); i++)
+        dtype_store(type, values, i, (float)(random_uniform(random) - 0.5));
+}
+
+static void fill_segments(const launch *l, const int *variables, float *table)
+{
+    segment_sharing sharing = {.queries = extent_value(l->out.rows, variables),
+                               .past_keys = extent_value(l->in[ATTENTION_PAST_K].rows, variables),
+                               .own_keys = extent_value(l->in[ATTENTION_K].rows, variables),
+                               .count = extent_value(l->in[ATTENTION_SEGMENTS].rows, variables)};
+    for (int i = 0; i < sharing.count; i++)
+        segment_write(made_up_segment(&sharing, i), table + (size_t)i * (size_t)l->in[ATTENTION_SEGMENTS].stride);
+}
+
 static bool fill_operands(tuner *t, const launch *l, pirun_error *err)
 {
+    const int *typical = t->x->plan.graph->typical;
     rng random = {1};
-    for (const view *v = l->in; v < l->in + NODE_MAX_INPUTS; v++) {
-        size_t span = v->cols > 0 && v->region == REGION_WORK ? view_span(*v, t->x->plan.graph->typical) : 0;
-        for (size_t i = 0; i < span; i++)
-            t->execution->host[v->offset + i] = (float)(random_uniform(&random) - 0.5);
-        if (span > 0 && !(do_step(t, STEP_UPLOAD, v->offset, span, err) && do_step(t, STEP_WAIT, 0, 0, err)))
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++) {
+        view v = l->in[slot];
+        if (v.cols == 0 || v.region != REGION_WORK)
+            continue;
+        float *values = t->execution->host + v.offset;
+        size_t span = view_span(v, typical);
+        if (l->node->op == OP_ATTENTION && slot == ATTENTION_SEGMENTS)
+            fill_segments(l, typical, values);
+        else
+            fill_randomly(values, span, v.type, &random);
+        if (!do_step(t, STEP_UPLOAD, v.offset, span, err) || !do_step(t, STEP_WAIT, 0, 0, err))
             return false;
     }
     return true;

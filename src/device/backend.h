@@ -33,6 +33,9 @@ typedef struct {
     bool replays;          /* it can record launches and play them again */
     bool inexact_variants; /* variants of a kernel may round differently */
     unsigned linear_precisions, attention_precisions; /* bit p is set if it has precision p, besides float32 */
+
+    /* NULL, or the option that lets it keep values in bfloat16 and join neighbouring launches into one kernel. */
+    const char *fusion_option;
 } device_info;
 
 typedef struct {
@@ -46,6 +49,7 @@ typedef struct {
 struct device {
     device_info info;
     device_settings settings; /* all of it outlives the device */
+    bool fuses;               /* the compiler sets it, once it has checked what `fusion_option` allows */
 };
 
 typedef struct {

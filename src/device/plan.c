@@ -1,5 +1,7 @@
 #include "device/plan.h"
 
+#include "base/numbers.h"
+
 const node *node_root(const node *n)
 {
     while (n->op == OP_SLICE)
@@ -10,7 +12,8 @@ const node *node_root(const node *n)
 size_t view_span(view v, const int *variables)
 {
     int rows = extent_value(v.rows, variables);
-    return rows == 0 ? 0 : (size_t)(rows - 1) * (size_t)v.stride + (size_t)v.cols;
+    size_t elements = rows == 0 ? 0 : (size_t)(rows - 1) * (size_t)v.stride + (size_t)v.cols;
+    return CEIL_DIV(elements * dtype_size(v.type), sizeof(float));
 }
 
 const matrix **plan_matrices(const plan *p, const device *d, arena *memory, pirun_error *err)

@@ -12,12 +12,13 @@ typedef struct device device;
 
 typedef enum { REGION_WORK, REGION_CONSTANTS, REGION_COUNT } region;
 
-/* Offsets and strides count floats. An absent operand has no columns. */
+/* The offset counts floats, and the stride elements of the type. An absent operand has no columns. */
 typedef struct {
     region region;
     size_t offset;
     int stride, cols;
     extent rows;
+    dtype type;
 } view;
 
 typedef struct {
@@ -45,7 +46,7 @@ enum { PLAN_ALIGNMENT = 64 };
 /* The node whose memory a slice shares. */
 const node *node_root(const node *n);
 
-/* From a view's first float to just past its last. */
+/* The floats from a view's start to just past its last element. */
 size_t view_span(view v, const int *variables);
 
 /* The matrices that a device's launches read, in the order of first use, ending with NULL. */

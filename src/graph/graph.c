@@ -13,7 +13,7 @@ const op_info OPS[OP_COUNT] = {
     [OP_LAYER_NORM] = {"layer_norm", 1, 3, true, false},
     [OP_RMS_NORM] = {"rms_norm", 1, 3, true, false},
     [OP_ROPE] = {"rope", 2, 2, true, false},
-    [OP_ATTENTION] = {"attention", 3, 6, true, false},
+    [OP_ATTENTION] = {"attention", 4, 7, true, false},
     [OP_ADD] = {"add", 2, 2, true, false},
     [OP_MUL] = {"mul", 2, 2, true, false},
     [OP_GELU] = {"gelu", 1, 1, true, false},
@@ -88,7 +88,7 @@ node *graph_tap(graph *g, node *n, const char *format, ...)
 static bool same_matrix(const matrix *a, const matrix *b)
 {
     bool same = a->part_count == b->part_count && a->first_col == b->first_col && a->cols == b->cols &&
-                a->column_scale == b->column_scale && a->gated == b->gated && a->precision == b->precision;
+                a->column_scale == b->column_scale && a->gated == b->gated && a->format == b->format;
     for (int i = 0; same && i < a->part_count; i++)
         same = a->parts[i] == b->parts[i];
     return same;
@@ -142,12 +142,12 @@ node *graph_filled(graph *g, int cols, float value)
 node *graph_slice_rows(graph *g, node *x, int first, int count)
 {
     return graph_append(
-        g, (node){.op = OP_SLICE, .rows = {.fixed = count}, .cols = x->cols, .in = {x}, .first_row = first});
+        g, (node){.op = OP_SLICE, .rows = {.fixed = count}, .cols = x->cols, .in = {x}, .attr.first_row = first});
 }
 
 node *graph_slice_cols(graph *g, node *x, int first, int count)
 {
-    return graph_append(g, (node){.op = OP_SLICE, .rows = x->rows, .cols = count, .in = {x}, .first_col = first});
+    return graph_append(g, (node){.op = OP_SLICE, .rows = x->rows, .cols = count, .in = {x}, .attr.first_col = first});
 }
 
 node *graph_embed(graph *g, const tensor *table, node *ids, float scale)
@@ -158,7 +158,7 @@ node *graph_embed(graph *g, const tensor *table, node *ids, float scale)
                                   .cols = tensor_cols(table),
                                   .in = {ids},
                                   .table = table,
-                                  .scale = scale});
+                                  .attr.scale = scale});
 }
 
 node *graph_gather(graph *g, node *table, node *indices)
@@ -176,7 +176,6 @@ node *graph_linear(graph *g, node *x, const matrix *weights, node *bias)
 {
     const char *name = weights->part_count > 0 ? weights->parts[0]->name : NULL;
     return graph_append(g, (node){.op = OP_LINEAR,
-                                  .precision = weights->precision,
                                   .name = name,
                                   .rows = x->rows,
                                   .cols = weights->rows,
@@ -184,39 +183,45 @@ node *graph_linear(graph *g, node *x, const matrix *weights, node *bias)
                                   .weights = weights});
 }
 
-static node *same_shape(graph *g, opcode op, node *x, node *second, node *third)
+static node *same_shape(graph *g, opcode op, node *x, node *second)
 {
-    return graph_append(g, (node){.op = op, .rows = x->rows, .cols = x->cols, .in = {x, second, third}});
+    return graph_append(g, (node){.op = op, .rows = x->rows, .cols = x->cols, .in = {x, second}});
 }
 
-node *graph_norm(graph *g, opcode op, node *x, node *gain, node *shift)
+node *graph_norm(graph *g, opcode op, node *x, node *gain, node *shift, float epsilon)
 {
-    return same_shape(g, op, x, gain, shift);
+    return graph_append(
+        g, (node){.op = op, .rows = x->rows, .cols = x->cols, .in = {x, gain, shift}, .attr.epsilon = epsilon});
 }
 
 node *graph_rope(graph *g, node *x, node *angles)
 {
-    return same_shape(g, OP_ROPE, x, angles, NULL);
+    return same_shape(g, OP_ROPE, x, angles);
 }
 
 node *graph_add(graph *g, node *a, node *b)
 {
-    return same_shape(g, OP_ADD, a, b, NULL);
+    return same_shape(g, OP_ADD, a, b);
 }
 
 node *graph_mul(graph *g, node *a, node *b)
 {
-    return same_shape(g, OP_MUL, a, b, NULL);
+    return same_shape(g, OP_MUL, a, b);
 }
 
 node *graph_gelu(graph *g, node *x)
 {
-    return same_shape(g, OP_GELU, x, NULL, NULL);
+    return same_shape(g, OP_GELU, x, NULL);
 }
 
 node *graph_silu(graph *g, node *x)
 {
-    return same_shape(g, OP_SILU, x, NULL, NULL);
+    return same_shape(g, OP_SILU, x, NULL);
+}
+
+node *graph_activation(graph *g, int activation, node *x)
+{
+    return same_shape(g, activation_op(activation), x, NULL);
 }
 
 node *graph_attention(graph *g, attention_inputs a)
@@ -224,7 +229,9 @@ node *graph_attention(graph *g, attention_inputs a)
     return graph_append(g, (node){.op = OP_ATTENTION,
                                   .rows = a.q->rows,
                                   .cols = a.q->cols,
-                                  .in = {a.q, a.k, a.v, a.past_k, a.past_v, a.mask},
-                                  .head_size = a.head_size,
-                                  .block = a.block});
+                                  .in = {a.q, a.k, a.v, a.segments.table, a.past_k, a.past_v, a.mask},
+                                  .attr = {.head_size = a.head_size,
+                                           .causal = a.causal,
+                                           .most_queries = a.segments.most_queries,
+                                           .most_keys = a.segments.most_keys}});
 }

@@ -1,39 +1,14 @@
-/* A small tensor graph. Every value is a float32 matrix; indices are whole floats.
+/* A small tensor graph. Every value is a matrix, of float32 unless a pass has narrowed it. Indices are whole floats.
  *
  * Where an operand is marked "repeats", row r of the result uses its row r modulo its row count. That covers one vector
  * for all rows, a table for each camera, and conditioning that differs by row.
  */
 #pragma once
 
+#include "graph/extent.h"
 #include "graph/matrix.h"
 
-/* Row counts are linear in this many run-time variables, so a request never causes a recompile. */
-enum { GRAPH_VARIABLES = 2 };
-
-typedef struct {
-    int fixed;
-    int per[GRAPH_VARIABLES];
-} extent;
-
-static inline int extent_value(extent e, const int *variables)
-{
-    return e.fixed + e.per[0] * variables[0] + e.per[1] * variables[1];
-}
-
-static inline bool extent_is_fixed(extent e)
-{
-    return e.per[0] == 0 && e.per[1] == 0;
-}
-
-static inline bool extent_equal(extent a, extent b)
-{
-    return a.fixed == b.fixed && a.per[0] == b.per[0] && a.per[1] == b.per[1];
-}
-
-static inline extent extent_sum(extent a, extent b)
-{
-    return (extent){a.fixed + b.fixed, {a.per[0] + b.per[0], a.per[1] + b.per[1]}};
-}
+#include "graph/attributes.cl"
 
 typedef enum {
     OP_INPUT,
@@ -46,7 +21,7 @@ typedef enum {
     OP_LAYER_NORM, /* (x, gain?, shift?): both repeat */
     OP_RMS_NORM,   /* (x, gain?, shift?): both repeat */
     OP_ROPE,       /* (x, angles): rotates each head; a row of angles is a head wide, cosines then sines */
-    OP_ATTENTION,  /* (q, k, v, past_k?, past_v?, mask?): past keys come first; a 0 in the mask hides a leading key */
+    OP_ATTENTION,  /* (q, k, v, segments, past_k?, past_v?, mask?): see attention_inputs */
     OP_ADD,        /* (a, b): b repeats */
     OP_MUL,        /* (a, b): b repeats */
     OP_GELU,       /* (x): the tanh form */
@@ -56,13 +31,8 @@ typedef enum {
 
 enum { LINEAR_BIAS = 1, LINEAR_GAIN, LINEAR_RESIDUAL };
 enum { NORM_GAIN = 1, NORM_SHIFT };
-enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_PAST_K, ATTENTION_PAST_V, ATTENTION_MASK };
-enum { NODE_MAX_INPUTS = 6 };
-
-#define NORM_EPSILON 1e-6F
-
-/* A gated matrix gives gelu(gate) * up. */
-typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_SILU, ACTIVATION_GATED_GELU } activation;
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_SEGMENTS, ATTENTION_PAST_K, ATTENTION_PAST_V, ATTENTION_MASK };
+enum { NODE_MAX_INPUTS = 7 };
 
 typedef struct node {
     opcode op;
@@ -73,16 +43,11 @@ typedef struct node {
     extent rows;
     int cols;
     struct node *in[NODE_MAX_INPUTS];
+    node_attributes attr;
 
-    const float *data;        /* constant */
-    int first_row, first_col; /* slice */
-    const tensor *table;      /* embed */
-    float scale;              /* embed */
-    const matrix *weights;    /* linear */
-    activation activation;    /* linear */
-    precision precision;      /* linear (the same as its matrix's) and attention */
-    int head_size;            /* attention */
-    int block;                /* attention: if not 0, each run of this many rows attends only to itself */
+    const float *data;     /* constant */
+    const tensor *table;   /* embed */
+    const matrix *weights; /* linear */
 
     int uses;                 /* by nodes and outputs, as of the start of the current pass */
     struct node *replacement; /* see graph_rewrite */
@@ -143,19 +108,50 @@ node *graph_embed(graph *g, const tensor *table, node *ids, float scale);
 node *graph_gather(graph *g, node *table, node *indices);
 node *graph_concat(graph *g, node *a, node *b);
 node *graph_linear(graph *g, node *x, const matrix *weights, node *bias);
-node *graph_norm(graph *g, opcode op, node *x, node *gain, node *shift);
+node *graph_norm(graph *g, opcode op, node *x, node *gain, node *shift, float epsilon);
 node *graph_rope(graph *g, node *x, node *angles);
 node *graph_add(graph *g, node *a, node *b);
 node *graph_mul(graph *g, node *a, node *b);
 node *graph_gelu(graph *g, node *x);
 node *graph_silu(graph *g, node *x);
+node *graph_activation(graph *g, int activation, node *x);
 
+/* Each row of `table` is a segment, with the columns SEGMENT_*. The segments' queries follow one another and cover all
+ * rows. Each segment has at least one query and one own key, and if attention is causal, as many of both. */
 typedef struct {
-    node *q, *k, *v, *past_k, *past_v, *mask;
-    int head_size, block;
+    node *table;
+    int most_queries, most_keys;
+} segment_table;
+
+/* A query sees its segment's rows of the past keys, and then its rows of `k`. For cross attention, `k` and `v` are of
+ * other rows than `q`. With fewer K/V heads than query heads, each serves a run of neighbouring query heads. */
+typedef struct {
+    node *q, *k, *v;
+    segment_table segments;
+    node *past_k, *past_v; /* may be NULL */
+    node *mask;            /* may be NULL. A column in which a 0 hides the key at that place in its segment */
+    int head_size;
+    bool causal;
 } attention_inputs;
 
 node *graph_attention(graph *g, attention_inputs a);
+
+/* The operation that does the same as ACTIVATION_GELU or ACTIVATION_SILU. */
+static inline opcode activation_op(int activation)
+{
+    return activation == ACTIVATION_GELU ? OP_GELU : OP_SILU;
+}
+
+/* Whether `n` rounds that operand to bfloat16 anyway, so that it may be given one that is. */
+static inline bool reads_in_bf16(const node *n, int slot)
+{
+    return n->op == OP_LINEAR && slot == 0 && n->attr.precision == PRECISION_BF16;
+}
+
+static inline bool has_narrow_values(const node *n)
+{
+    return n->attr.type != DTYPE_F32 || (n->in[0] && n->in[0]->attr.type != DTYPE_F32);
+}
 
 /* verify.c: the rules for a valid node, and for a whole graph. */
 bool node_verify(const node *n, pirun_error *err);

@@ -2,6 +2,19 @@
 
 const char *const PRECISION_NAMES[] = {"f32", "bf16", "int16", "int8", NULL};
 
+const char *const FORMAT_NAMES[] = {"as stored", "bf16", "int16", "int8"};
+
+weight_format format_for_precision(precision p)
+{
+    static const weight_format formats[PRECISION_COUNT] = {
+        [PRECISION_F32] = FORMAT_AS_STORED,
+        [PRECISION_BF16] = FORMAT_BF16,
+        [PRECISION_INT16] = FORMAT_INT16,
+        [PRECISION_INT8] = FORMAT_INT8,
+    };
+    return formats[p];
+}
+
 bool matrix_open(const matrix *m, matrix_reader *reader, pirun_error *err)
 {
     *reader = (matrix_reader){.matrix = m};

@@ -5,15 +5,23 @@
 
 enum { MATRIX_MAX_PARTS = 3 };
 
-/* The arithmetic of a product, whatever type its weights are stored in. Sums and results are always float32. */
+/* The arithmetic of a product, whatever format its weights have. Sums are always float32. */
 typedef enum { PRECISION_F32, PRECISION_BF16, PRECISION_INT16, PRECISION_INT8, PRECISION_COUNT } precision;
 
 extern const char *const PRECISION_NAMES[PRECISION_COUNT + 1]; /* ends with NULL */
 
+/* How a device keeps a matrix. That is apart from the arithmetic done on it, though no back end has every pair. */
+typedef enum { FORMAT_AS_STORED, FORMAT_BF16, FORMAT_INT16, FORMAT_INT8, FORMAT_COUNT } weight_format;
+
+extern const char *const FORMAT_NAMES[FORMAT_COUNT];
+
+/* The format that a precision's products read without converting it. */
+weight_format format_for_precision(precision p);
+
 typedef struct {
     int id; /* its place in the graph's list; equal matrices are one object */
     int rows, cols;
-    dtype type;
+    dtype type; /* in the checkpoint */
     int part_count;
     const tensor *parts[MATRIX_MAX_PARTS]; /* stacked by rows */
     int first_col;                         /* the view starts at this column of each part */
@@ -21,7 +29,7 @@ typedef struct {
     bool gated;                            /* two equal halves, gate then up, that give one output */
     bool sensitive;                        /* small and close to the input or output, so never worth narrowing */
     bool needs_16_bits;                    /* little work but much of the error, so int8 leaves it at int16 */
-    precision precision;
+    weight_format format;
 } matrix;
 
 static inline size_t matrix_bytes(const matrix *m)

@@ -15,6 +15,7 @@ static const struct {
     {"merge-linears", merge_linears, PASSES_UNFUSED},
     {"quantize", quantize, PASSES_NONE},
     {"fuse-epilogues", fuse_epilogues, PASSES_ALL},
+    {"narrow-values", narrow_values, PASSES_NONE},
 };
 
 bool graph_optimize(graph *g, pass_level level, const pass_target *target, pirun_error *err)

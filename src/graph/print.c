@@ -2,11 +2,16 @@
 
 text node_label(const node *n)
 {
-    static const char *const activations[] = {"", "+gelu", "+silu", "+gated_gelu"};
     if (n->op != OP_LINEAR)
         return text_format("%s", OPS[n->op].name);
-    return text_format("linear%s%s%s", activations[n->activation], n->in[LINEAR_GAIN] ? "+mul" : "",
-                       n->in[LINEAR_RESIDUAL] ? "+add" : "");
+    text label = text_format("linear");
+    if (n->attr.activation != ACTIVATION_NONE)
+        text_append(&label, "+%s%s", n->attr.gated ? "gated_" : "", OPS[activation_op(n->attr.activation)].name);
+    if (n->in[LINEAR_GAIN])
+        text_append(&label, "+mul");
+    if (n->in[LINEAR_RESIDUAL])
+        text_append(&label, "+add");
+    return label;
 }
 
 static void print_rows(extent rows, FILE *out)
@@ -34,13 +39,17 @@ static void print_node(const node *n, FILE *out)
             fputs(" -", out);
     }
     if (n->op == OP_SLICE)
-        fprintf(out, " from [%d, %d]", n->first_row, n->first_col);
+        fprintf(out, " from [%d, %d]", n->attr.first_row, n->attr.first_col);
     if (n->op == OP_ATTENTION)
-        fprintf(out, " head_size=%d block=%d", n->head_size, n->block);
+        fprintf(out, " head_size=%d%s", n->attr.head_size, n->attr.causal ? " causal" : "");
     if (n->op == OP_LINEAR)
         fprintf(out, " %s parts=%d", dtype_name(n->weights->type), n->weights->part_count);
-    if (n->precision != PRECISION_F32)
-        fprintf(out, " precision=%s", PRECISION_NAMES[n->precision]);
+    if (n->op == OP_LINEAR && n->weights->format != FORMAT_AS_STORED)
+        fprintf(out, " format=%s", FORMAT_NAMES[n->weights->format]);
+    if (n->attr.precision != PRECISION_F32)
+        fprintf(out, " precision=%s", PRECISION_NAMES[n->attr.precision]);
+    if (n->attr.type != DTYPE_F32)
+        fprintf(out, " type=%s", dtype_name((dtype)n->attr.type));
     if (n->name)
         fprintf(out, "  # %s", n->name);
     fputc('\n', out);
@@ -48,7 +57,10 @@ static void print_node(const node *n, FILE *out)
 
 void graph_print(const graph *g, FILE *out)
 {
-    fprintf(out, "graph with a <= %d, b <= %d\n", g->limits[0], g->limits[1]);
+    fputs("graph with", out);
+    for (int v = 0; v < GRAPH_VARIABLES; v++)
+        fprintf(out, "%s %c <= %d", v > 0 ? "," : "", 'a' + v, g->limits[v]);
+    fputc('\n', out);
     for (int i = 0; i < g->count; i++)
         print_node(g->nodes[i], out);
     for (int i = 0; i < g->output_count; i++)

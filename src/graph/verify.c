@@ -1,11 +1,6 @@
 /* What a valid graph is. Back ends rely on these rules and check none of them again. */
 #include "graph/graph.h"
 
-static bool multiple_of(extent rows, int count)
-{
-    return count > 0 && rows.fixed % count == 0 && rows.per[0] % count == 0 && rows.per[1] % count == 0;
-}
-
 static bool same_shape(const node *a, const node *b)
 {
     return extent_equal(a->rows, b->rows) && a->cols == b->cols;
@@ -15,42 +10,51 @@ static bool same_shape(const node *a, const node *b)
 static bool repeats(const node *operand, const node *n)
 {
     return !operand || same_shape(operand, n) ||
-           (operand->cols == n->cols && extent_is_fixed(operand->rows) && multiple_of(n->rows, operand->rows.fixed));
+           (operand->cols == n->cols && extent_is_fixed(operand->rows) &&
+            extent_is_multiple(n->rows, operand->rows.fixed));
 }
 
 static bool valid_slice(const node *n)
 {
     const node *x = n->in[0];
-    bool all_rows = n->first_row == 0 && extent_equal(n->rows, x->rows);
-    bool some_rows = extent_is_fixed(n->rows) && n->first_row >= 0 && n->first_row + n->rows.fixed <= x->rows.fixed;
-    return (all_rows || some_rows) && n->first_col >= 0 && n->first_col + n->cols <= x->cols;
+    int first_row = n->attr.first_row, first_col = n->attr.first_col;
+    bool all_rows = first_row == 0 && extent_equal(n->rows, x->rows);
+    bool some_rows = extent_is_fixed(n->rows) && first_row >= 0 && first_row + n->rows.fixed <= x->rows.fixed;
+    return (all_rows || some_rows) && first_col >= 0 && first_col + n->cols <= x->cols;
+}
+
+static bool valid_matrix(const matrix *m)
+{
+    for (int i = 0; i < m->part_count; i++)
+        if (m->parts[i]->type != m->type || m->first_col + m->cols > tensor_cols(m->parts[i]))
+            return false;
+    return !m->column_scale || m->type == DTYPE_F32;
 }
 
 static bool valid_linear(const node *n)
 {
     const matrix *m = n->weights;
-    const node *bias = n->in[LINEAR_BIAS];
-    if (!m || m->precision != n->precision || m->gated != (n->activation == ACTIVATION_GATED_GELU) ||
-        (m->gated && bias))
+    const node *x = n->in[0], *bias = n->in[LINEAR_BIAS];
+    if (!m || !valid_matrix(m) || m->gated != n->attr.gated)
         return false;
-    for (int i = 0; i < m->part_count; i++)
-        if (m->parts[i]->type != m->type || m->first_col + m->cols > tensor_cols(m->parts[i]))
-            return false;
-    return n->in[0]->cols == m->cols && extent_equal(n->rows, n->in[0]->rows) &&
-           n->cols * (m->gated ? 2 : 1) == m->rows && (!m->column_scale || m->type == DTYPE_F32) &&
-           (!bias || (bias->cols == n->cols && extent_equal(bias->rows, (extent){.fixed = 1}))) &&
-           repeats(n->in[LINEAR_GAIN], n) && repeats(n->in[LINEAR_RESIDUAL], n);
+    if (m->gated && (bias || n->attr.activation == ACTIVATION_NONE))
+        return false;
+    bool product = x->cols == m->cols && extent_equal(n->rows, x->rows) && n->cols * (m->gated ? 2 : 1) == m->rows;
+    bool one_bias = !bias || (bias->cols == n->cols && extent_equal(bias->rows, (extent){.fixed = 1}));
+    return product && one_bias && repeats(n->in[LINEAR_GAIN], n) && repeats(n->in[LINEAR_RESIDUAL], n);
 }
 
 static bool valid_attention(const node *n)
 {
     const node *k = n->in[ATTENTION_K], *past_k = n->in[ATTENTION_PAST_K], *past_v = n->in[ATTENTION_PAST_V];
     const node *mask = n->in[ATTENTION_MASK];
-    bool heads = n->head_size > 0 && k->cols % n->head_size == 0 && n->cols % k->cols == 0;
-    bool own = same_shape(n, n->in[ATTENTION_Q]) && same_shape(k, n->in[ATTENTION_V]) && extent_equal(k->rows, n->rows);
+    const node_attributes *attr = &n->attr;
+    bool heads = attr->head_size > 0 && k->cols % attr->head_size == 0 && n->cols % k->cols == 0;
+    bool own = same_shape(n, n->in[ATTENTION_Q]) && same_shape(k, n->in[ATTENTION_V]);
     bool past = past_k ? past_v && same_shape(past_k, past_v) && past_k->cols == k->cols : !past_v;
-    bool blocks = n->block == 0 || (multiple_of(n->rows, n->block) && !past_k && !mask);
-    return heads && own && past && blocks && (!mask || mask->cols == 1);
+    bool segments = n->in[ATTENTION_SEGMENTS]->cols == SEGMENT_COLS && attr->most_queries > 0 && attr->most_keys > 0;
+    bool order = !attr->causal || extent_equal(k->rows, n->rows);
+    return heads && own && past && segments && order && (!mask || mask->cols == 1);
 }
 
 static bool valid_indices(const node *indices, const node *n)
@@ -77,17 +81,29 @@ static bool valid_shapes(const node *n)
         return same_shape(n, in[0]) && extent_equal(n->rows, in[1]->rows) && in[1]->cols % 2 == 0 &&
                n->cols % in[1]->cols == 0;
     case OP_ATTENTION: return valid_attention(n);
-    default: return same_shape(n, in[0]) && repeats(in[1], n) && repeats(in[2], n);
+    case OP_LAYER_NORM:
+    case OP_RMS_NORM: return n->attr.epsilon > 0 && same_shape(n, in[0]) && repeats(in[1], n) && repeats(in[2], n);
+    default: return same_shape(n, in[0]) && repeats(in[1], n);
     }
+}
+
+/* Only a bfloat16 product reads a narrow value, and only as its left side. */
+static bool valid_types(const node *n)
+{
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++)
+        if (n->in[slot] && n->in[slot]->attr.type != DTYPE_F32 && !reads_in_bf16(n, slot))
+            return false;
+    bool has_own_memory = n->op != OP_SLICE && n->op != OP_CONSTANT && n->op != OP_EMBED;
+    return n->attr.type == DTYPE_F32 || (n->attr.type == DTYPE_BF16 && has_own_memory);
 }
 
 bool node_verify(const node *n, pirun_error *err)
 {
     const op_info *info = &OPS[n->op];
-    bool valid = n->cols > 0 && n->rows.fixed >= 0 && n->rows.fixed + n->rows.per[0] + n->rows.per[1] > 0;
+    bool valid = n->cols > 0 && n->rows.fixed >= 0 && !extent_equal(n->rows, (extent){0});
     for (int i = 0; i < NODE_MAX_INPUTS; i++)
         valid = valid && (n->in[i] ? i < info->inputs : i >= info->required);
-    return (valid && valid_shapes(n)) ||
+    return (valid && valid_shapes(n) && valid_types(n)) ||
            fail(err, PIRUN_INTERNAL_ERROR, "the operands of %s %s do not fit it", info->name, n->name ? n->name : "");
 }
 

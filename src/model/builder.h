@@ -1,27 +1,27 @@
-/* What the towers share while they are built. Like the graph's own builder, it keeps its first error. */
+/* What all layers share while they are built. Like the graph's own builder, it keeps its first error. */
 #pragma once
 
 #include "model/model.h"
 
-#define PALIGEMMA "paligemma_with_expert.paligemma.model."
-#define VISION PALIGEMMA "vision_tower.vision_model."
-#define LANGUAGE PALIGEMMA "language_model."
-#define EXPERT "paligemma_with_expert.gemma_expert.model."
-
-/* No tensor's shape tells these. */
-enum { VISION_HEADS = 16, QUERY_HEADS = 8 };
-
 typedef struct {
     graph *g;
-    const model *model;
+    model *model;
 } builder;
+
+/* Marks the graph as failed, unless it has failed already. */
+#define builder_fail(b, ...) ((b)->g->failed = (b)->g->failed || !fail(&(b)->g->error, __VA_ARGS__))
 
 typedef struct {
     const matrix *weights;
     node *bias;
 } dense;
 
-/* ---- weights.c: each takes the tensor `scope` + `name`, checks its shape and marks it as used ---- */
+static inline node *apply(builder *b, dense layer, node *x)
+{
+    return graph_linear(b->g, x, layer.weights, layer.bias);
+}
+
+/* ---- weights.c: each `take` finds the tensor `scope` + `name`, checks its shape and marks it as used ---- */
 
 const tensor *take_tensor(builder *b, const char *scope, const char *name, int rank, const int *shape);
 
@@ -36,57 +36,39 @@ dense sensitive(builder *b, dense layer);
 
 bool has_tensor(const tensor_set *weights, const char *name);
 
-static inline node *apply(builder *b, dense layer, node *x)
+/* The size of a tensor's axis. The builder checks the rest of its shape later. */
+bool read_size(const tensor_set *weights, const char *scope, const char *name, int axis, int *size, pirun_error *err);
+
+/* Goes by the largest index after `prefix`, so that a layer missing in between is reported as such. */
+int count_layers(const tensor_set *weights, const char *prefix);
+
+/* ---- inputs.c ---- */
+
+/* An input of one of the kinds that come straight from the request, up to INPUT_GUIDANCE. */
+node *declare_input(builder *b, input_kind kind);
+
+node *declare_positions(builder *b, const char *name, extent before, extent rows);
+
+/* NULL unless shapes are fixed. */
+node *declare_mask(builder *b, extent rows);
+
+/* `count` segments, such as one for each camera or for each request. */
+segment_table declare_segments(builder *b, const char *name, extent count, attention_rows rows);
+
+/* Joins values so that each request has its rows of the first, then of the second, and so on. */
+typedef struct {
+    int count;
+    node *order; /* NULL where there is only one request */
+} joiner;
+
+/* It serves any values with the same rows as these. */
+joiner declare_joiner(builder *b, const char *name, node *const *values, int count);
+node *join_rows(builder *b, joiner j, node *const *values);
+
+static inline extent per_request(int rows)
 {
-    return graph_linear(b->g, x, layer.weights, layer.bias);
+    return (extent){.per[MODEL_REQUESTS] = rows};
 }
 
-/* ---- siglip.c ---- */
-
-/* Gives a row of the prefix for each patch. */
-node *siglip(builder *b, node *patches);
-
-/* ---- gemma.c ---- */
-
-/* Either a gain, or for an adaptive norm a table of [1 + scale | shift | gate] with a row for each time. */
-typedef struct {
-    node *gain, *table;
-} gemma_norm;
-
-typedef struct {
-    gemma_norm attention_norm, mlp_norm;
-    const matrix *q, *k, *v, *o, *gate, *up, *down;
-} gemma_layer;
-
-typedef struct {
-    const tower_shape *shape;
-    gemma_layer *layers;
-    gemma_norm final_norm;
-} gemma;
-
-typedef struct {
-    node *k, *v;
-} gemma_cache;
-
-/* One pass of some rows through all the layers. */
-typedef struct {
-    node *angles, *mask;
-    const gemma_cache *past; /* for each layer; may be NULL */
-    gemma_cache *kept;       /* receives each layer's own keys and values; may be NULL */
-    int time;                /* the row of the adaptive norms' tables, */
-    node *row_times;         /* or if this is not NULL, one for each of the rows */
-} gemma_pass;
-
-/* With `conditions`, one row for each time, the norms are adaptive. */
-gemma gemma_take(builder *b, const char *scope, const tower_shape *shape, node *conditions);
-
-/* Ends with the final norm. */
-node *gemma_run(builder *b, const gemma *tower, const gemma_pass *pass, node *x);
-
-/* Cosines and sines for each position below `count`. */
-node *gemma_rope_table(builder *b, int count, int head_size);
-
-/* ---- flow.c ---- */
-
-/* Takes noise to actions, given each layer's keys and values for the prefix. */
-node *flow_sample(builder *b, gemma_cache *prefix, node *mask, node *rope_table);
+/* The most of these rows that one request can have. */
+int most_in_a_request(const builder *b, extent rows);

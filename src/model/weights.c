@@ -1,8 +1,34 @@
 #include "model/builder.h"
 
+enum { MAX_LAYERS = 256, MAX_SIZE = 1 << 20 };
+
 bool has_tensor(const tensor_set *weights, const char *name)
 {
     return tensor_set_find(weights, name) != NULL;
+}
+
+bool read_size(const tensor_set *weights, const char *scope, const char *name, int axis, int *size, pirun_error *err)
+{
+    text full = text_format("%s%s", scope, name);
+    const tensor *t = tensor_set_find(weights, full.s);
+    if (!t)
+        return fail(err, PIRUN_BAD_FILE, "the weights lack the tensor %s; is the checkpoint complete?", full.s);
+    *size = axis < t->rank ? t->shape[axis] : 0;
+    return (*size > 0 && *size <= MAX_SIZE) || fail(err, PIRUN_BAD_FILE, "tensor %s cannot have the shape %s", full.s,
+                                                    tensor_shape_text(t->rank, t->shape).s);
+}
+
+int count_layers(const tensor_set *weights, const char *prefix)
+{
+    int count = 0;
+    for (int i = 0; i < weights->count; i++) {
+        const char *rest = text_after(weights->items[i].name, prefix);
+        long long index;
+        if (rest && text_to_integer(text_format("%.*s", (int)strcspn(rest, "."), rest).s, &index) && index >= count &&
+            index < MAX_LAYERS)
+            count = (int)index + 1;
+    }
+    return count;
 }
 
 static bool check_tensor(const tensor *t, const char *name, int rank, const int *shape, pirun_error *err)

@@ -8,16 +8,11 @@ typedef struct {
     program *program;
 } native_runner;
 
-enum { MAX_INPUTS = 16 };
-
 typedef struct {
     const native_runner *runner;
     execution *execution;
-    struct {
-        const char *name;
-        float *buffer;
-    } inputs[MAX_INPUTS];
-    float *chunk;
+    float *inputs[MODEL_MAX_INPUTS]; /* in the order of the model's */
+    float *chunks;
 } native_session;
 
 static void *open_watched_session(const runner *self, pirun_watch_fn *watch, void *user, arena *memory,
@@ -28,33 +23,23 @@ static void *open_watched_session(const runner *self, pirun_watch_fn *watch, voi
     native_session *s = arena_copy(memory, &(native_session){.runner = r}, 1, sizeof *s, err);
     if (!s)
         return NULL;
-    s->chunk = arena_alloc(memory, (size_t)g->outputs[0]->rows.fixed * (size_t)g->outputs[0]->cols, sizeof(float), err);
-    if (s->chunk)
+    const node *output = g->outputs[0];
+    s->chunks =
+        arena_alloc(memory, (size_t)extent_value(output->rows, g->limits) * (size_t)output->cols, sizeof(float), err);
+    if (s->chunks)
         s->execution = watch ? program_open_watched(r->program, watch, user, memory, err)
                              : program_open_execution(r->program, memory, err);
     if (!s->execution)
         return NULL;
-    for (int i = 0, count = 0; i < g->count && count < MAX_INPUTS; i++) {
-        if (g->nodes[i]->op == OP_INPUT) {
-            s->inputs[count].name = g->nodes[i]->name;
-            s->inputs[count++].buffer = execution_input(s->execution, g->nodes[i]->name);
-        }
-    }
+    const model_inputs *inputs = &r->policy->model.inputs;
+    for (int i = 0; i < inputs->count; i++)
+        s->inputs[i] = execution_input(s->execution, inputs->items[i].name);
     return s;
 }
 
 static void *open_session(const runner *self, arena *memory, pirun_error *err)
 {
     return open_watched_session(self, NULL, NULL, memory, err);
-}
-
-static float *find_input(void *session, const char *name)
-{
-    const native_session *s = session;
-    for (int i = 0; i < MAX_INPUTS && s->inputs[i].name; i++)
-        if (text_equal(s->inputs[i].name, name))
-            return s->inputs[i].buffer;
-    return NULL;
 }
 
 static void time_stages(const native_session *s, stage_times *times)
@@ -69,18 +54,16 @@ static void time_stages(const native_session *s, stage_times *times)
 static const float *run(void *session, const network_inputs *const *batch, int count, stage_times *times,
                         pirun_error *err)
 {
-    (void)count;
-    const network_inputs *inputs = batch[0];
     native_session *s = session;
     const policy_parts *policy = s->runner->policy;
     int variables[GRAPH_VARIABLES];
-    model_feed(&policy->model, inputs, find_input, s, variables);
+    model_feed(&policy->model, batch, count, s->inputs, variables);
     if (!execution_run(s->execution, variables, err))
         return NULL;
-    execution_read(s->execution, 0, variables, s->chunk);
+    execution_read(s->execution, 0, variables, s->chunks);
     if (policy->options.time_stages)
         time_stages(s, times);
-    return s->chunk;
+    return s->chunks;
 }
 
 static void describe_network(const model *m, cJSON *into)
@@ -125,7 +108,7 @@ static void describe(const runner *self, cJSON *into)
 {
     const native_runner *r = (const native_runner *)self;
     const program *p = r->program;
-    cJSON_AddStringToObject(into, "family", r->policy->model.shape.pi05 ? "pi0.5" : "pi0");
+    cJSON_AddStringToObject(into, "family", r->policy->model.shape.name);
     describe_rtc_modes(true, r->policy->checkpoint.recipe.sampling.max_delay > 0, into);
     describe_network(&r->policy->model, into);
     cJSON *memory = cJSON_AddObjectToObject(into, "memory"), *target = cJSON_AddObjectToObject(into, "device");
@@ -147,7 +130,7 @@ static void describe(const runner *self, cJSON *into)
 
 static bool build(void *user, graph *g, pirun_error *err)
 {
-    const policy_parts *policy = user;
+    policy_parts *policy = user;
     return model_build(&policy->model, g, err) || fail_in(err, "%s", policy->checkpoint.folder);
 }
 
@@ -191,7 +174,12 @@ const runner *native_runner_open(policy_parts *policy, pirun_error *err)
                     "trained vision towers are reported not to survive int8; check with `pirun verify` on real frames");
     for (int i = 0; i < TOWER_COUNT; i++)
         settings.precisions[i] = (stage_precision){policy->model.shape.towers[i].stage, towers[i]};
-    *r = (native_runner){
-        {1, open_session, run, describe, open_watched_session}, policy, program_compile(build, policy, &settings, err)};
+    r->base = (runner){.batch_limit = policy->model.max_batch,
+                       .open_session = open_session,
+                       .run = run,
+                       .describe = describe,
+                       .open_watched_session = open_watched_session};
+    r->policy = policy;
+    r->program = program_compile(build, policy, &settings, err);
     return r->program && arena_defer(&policy->memory, free_program, r->program, err) ? &r->base : NULL;
 }

@@ -46,7 +46,7 @@ static bool read_tokenizer(policy_parts *p, pirun_error *err)
 bool parts_read_model(policy_parts *p, pirun_error *err)
 {
     checkpoint *c = &p->checkpoint;
-    p->model = (model){.weights = &c->weights, .recipe = &c->recipe};
+    p->model = (model){.weights = &c->weights, .recipe = &c->recipe, .max_batch = options_max_batch(&p->options)};
     if (!model_read_shape(&c->weights, &p->model.shape, err))
         return fail_in(err, "%s", c->folder);
     if (!read_tokenizer(p, err) || !parts_open_processing(p, err))

@@ -5,6 +5,7 @@
 #include "compiler/program.h"
 #include "cuda/control.h"
 #include "device/cuda/cuda.h"
+#include "graph/segment.h"
 #include "support/check.h"
 
 #include <stdlib.h>
@@ -52,18 +53,20 @@ static inline bool rig_build(void *user, graph *g, pirun_error *err)
     node *blocks = graph_input(g, "blocks", (extent){.per = {RIG_BLOCK, 0}}, RIG_WIDTH);
     node *prefix = graph_concat(g, blocks, graph_input(g, "tokens", (extent){.per = {0, 1}}, RIG_WIDTH));
     prefix = graph_add(g, prefix, rig_linear(g, prefix, RIG_WIDTH, rig_constant(g, 1, RIG_WIDTH)));
-    prefix = graph_norm(g, OP_LAYER_NORM, prefix, rig_constant(g, 1, RIG_WIDTH), rig_constant(g, 1, RIG_WIDTH));
+    prefix = graph_norm(g, OP_LAYER_NORM, prefix, rig_constant(g, 1, RIG_WIDTH), rig_constant(g, 1, RIG_WIDTH), 1e-6F);
     attention_inputs heads = {.past_k = rig_linear(g, prefix, RIG_HEAD, NULL), .head_size = RIG_HEAD};
     heads.past_v = rig_linear(g, prefix, RIG_HEAD, NULL);
+    heads.segments = (segment_table){graph_input(g, "segments", (extent){.fixed = 1}, SEGMENT_COLS), RIG_ACTIONS,
+                                     extent_value(prefix->rows, g->limits) + RIG_ACTIONS};
 
     node *x = graph_input(g, "actions", (extent){.fixed = RIG_ACTIONS}, RIG_WIDTH);
-    node *angles = rig_constant(g, RIG_ACTIONS, RIG_HEAD), *h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL);
+    node *angles = rig_constant(g, RIG_ACTIONS, RIG_HEAD), *h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL, 1e-6F);
     heads.q = graph_rope(g, rig_linear(g, h, 8 * RIG_HEAD, NULL), angles);
     heads.k = graph_rope(g, rig_linear(g, h, RIG_HEAD, NULL), angles);
     heads.v = rig_linear(g, h, RIG_HEAD, NULL);
     node *branch = rig_linear(g, graph_attention(g, heads), RIG_WIDTH, NULL);
     x = graph_add(g, x, graph_mul(g, branch, rig_constant(g, 1, RIG_WIDTH)));
-    h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL);
+    h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL, 1e-6F);
     node *gate = graph_gelu(g, rig_linear(g, h, 12, NULL));
     graph_output(g, graph_add(g, x, rig_linear(g, graph_mul(g, gate, rig_linear(g, h, 12, NULL)), RIG_WIDTH, NULL)));
     return graph_ok(g, err);
@@ -87,7 +90,9 @@ static inline bool rig_run(execution *e, int blocks, int tokens, rig_result *res
         for (int at = 0; at < inputs[i].room * RIG_WIDTH; at++)
             execution_input(e, inputs[i].name)[at] =
                 at / RIG_WIDTH < inputs[i].rows ? (float)random_normal(&random) : NAN;
-    int variables[] = {blocks, tokens};
+    segment all = {.queries = RIG_ACTIONS, .past_keys = blocks * RIG_BLOCK + tokens, .own_keys = RIG_ACTIONS};
+    segment_write(all, execution_input(e, "segments"));
+    int variables[GRAPH_VARIABLES] = {blocks, tokens};
     if (!execution_run(e, variables, err))
         return false;
     execution_read(e, 0, variables, result->values);

@@ -36,8 +36,8 @@ static bool check_shapes(bench *b, precision p, int count, int scale)
             return false;
     }
     /* More rows than one band, and more outputs than one group for each thread. */
-    return check_shape(b, (node_shape){OP_LINEAR, 1301, 33, {1301}, {21}, .precision = (int)p}) &&
-           check_shape(b, (node_shape){OP_LINEAR, 3, 2111, {3}, {scale * 150}, .precision = (int)p});
+    return check_shape(b, in_precision((node_shape){OP_LINEAR, 1301, 33, {1301}, {21}}, p)) &&
+           check_shape(b, in_precision((node_shape){OP_LINEAR, 3, 2111, {3}, {scale * 150}}, p));
 }
 
 static int32_t unpack(const char *word, int index, const product_kernel *product)

@@ -2,18 +2,22 @@
 
 #include "base/random.h"
 
-#include <stdlib.h>
-
-pirun_policy *read_fixture(const char *name)
+pirun_policy *read_fixture_for_batches(const char *name, int max_batch)
 {
     pirun_error err;
     bool demo = text_equal(name, "demo");
     text folder = demo ? text_format(FIXTURES "/../../demo/checkpoint") : text_format(FIXTURES "/%s/checkpoint", name);
     pirun_options options = {
-        .checkpoint = {.tokenizer = demo ? NULL : FIXTURES "/tokenizer/tokenizer.model", .steps = 2}};
+        .checkpoint = {.tokenizer = demo ? NULL : FIXTURES "/tokenizer/tokenizer.model", .steps = 2},
+        .max_batch = max_batch};
     pirun_policy *policy = policy_read(folder.s, &options, false, &err);
     assert_ok(policy);
     return policy;
+}
+
+pirun_policy *read_fixture(const char *name)
+{
+    return read_fixture_for_batches(name, 1);
 }
 
 bool build_fixture(void *policy, graph *g, pirun_error *err)
@@ -21,41 +25,63 @@ bool build_fixture(void *policy, graph *g, pirun_error *err)
     return model_build(&((pirun_policy *)policy)->parts.model, g, err);
 }
 
-static float *find_input(void *e, const char *name)
+static float *made_up_values(rng *random, size_t count, bool poisoned, arena *memory)
 {
-    return execution_input(e, name);
+    float *values = arena_alloc(memory, count, sizeof *values, &(pirun_error){0});
+    assert_non_null(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = poisoned ? NAN : (float)random_uniform(random);
+    return values;
+}
+
+static const network_inputs *made_up_request(const model *m, uint64_t seed, arena *memory)
+{
+    const recipe *r = m->recipe;
+    rng random = {seed};
+    network_inputs *inputs = arena_alloc(memory, 1, sizeof *inputs, &(pirun_error){0});
+    assert_non_null(inputs);
+    inputs->camera_count = 1 + (int)(seed / 8 % (uint64_t)r->camera_count);
+    inputs->token_count = seed < 8 ? 3 + (int)seed : 1 + (int)(random_bits(&random) % (uint64_t)r->prompt.max_tokens);
+    inputs->tokens = arena_alloc(memory, (size_t)inputs->token_count, sizeof(int32_t), &(pirun_error){0});
+    assert_non_null(inputs->tokens);
+    for (int i = 0; i < inputs->token_count; i++)
+        inputs->tokens[i] = (int32_t)(random_bits(&random) % (uint64_t)m->shape.vocabulary);
+
+    size_t pixels = (size_t)inputs->camera_count * 3 * (size_t)r->images.size * (size_t)r->images.size;
+    inputs->pixels = made_up_values(&random, pixels, seed == 0, memory);
+    inputs->state = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
+    inputs->noise = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
+    inputs->previous = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
+    inputs->pull = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
+    inputs->delay = (int)(seed % 3);
+    inputs->guidance = (float)(seed % 4);
+    return inputs;
+}
+
+bool run_made_up_batch(const pirun_policy *policy, execution *e, const uint64_t *seeds, int count, float *chunks,
+                       pirun_error *err)
+{
+    const model *m = &policy->parts.model;
+    arena memory = {0};
+    const network_inputs *requests[BATCH_MAX_REQUESTS];
+    for (int i = 0; i < count; i++)
+        requests[i] = made_up_request(m, seeds[i], &memory);
+    float *buffers[MODEL_MAX_INPUTS];
+    for (int i = 0; i < m->inputs.count; i++)
+        buffers[i] = execution_input(e, m->inputs.items[i].name);
+
+    int variables[GRAPH_VARIABLES];
+    model_feed(m, requests, count, buffers, variables);
+    arena_free(&memory); /* the caller's buffers may go at once */
+    if (!execution_run(e, variables, err))
+        return false;
+    execution_read(e, 0, variables, chunks);
+    return true;
 }
 
 bool run_made_up(const pirun_policy *policy, execution *e, uint64_t seed, float *chunk, pirun_error *err)
 {
-    const recipe *r = &policy->parts.checkpoint.recipe;
-    size_t count = 3 * (size_t)r->images.size * (size_t)r->images.size + 3 * (size_t)CHUNK_MAX_FLOATS;
-    float *values = malloc(count * sizeof *values);
-    assert_non_null(values);
-    rng random = {seed};
-    for (size_t i = 0; i < count; i++)
-        values[i] = (float)random_uniform(&random);
-    int32_t tokens[16];
-    for (int i = 0; i < COUNT_OF(tokens); i++)
-        tokens[i] = (int32_t)(random_bits(&random) % (uint64_t)policy->parts.model.shape.vocabulary);
-
-    network_inputs inputs = {.camera_count = 1,
-                             .pixels = values + 3 * (size_t)CHUNK_MAX_FLOATS,
-                             .token_count = 3 + (int)(seed % 9),
-                             .tokens = tokens,
-                             .state = values,
-                             .noise = values + CHUNK_MAX_FLOATS,
-                             .previous = values + 2 * (size_t)CHUNK_MAX_FLOATS,
-                             .delay = 2,
-                             .pull = values,
-                             .guidance = 1};
-    int variables[GRAPH_VARIABLES];
-    model_feed(&policy->parts.model, &inputs, find_input, e, variables);
-    free(values); /* the caller's buffers may go at once */
-    if (!execution_run(e, variables, err))
-        return false;
-    execution_read(e, 0, variables, chunk);
-    return true;
+    return run_made_up_batch(policy, e, &seed, 1, chunk, err);
 }
 
 double largest_difference(const float *got, const float *expected, size_t count)

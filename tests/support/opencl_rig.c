@@ -5,6 +5,7 @@
 #include "compiler/memory_plan.h"
 #include "compiler/options.h"
 #include "device/opencl/opencl.h"
+#include "graph/segment.h"
 #include "support/check.h"
 #include "support/shapes.h"
 
@@ -50,7 +51,7 @@ static float *random_values(graph *g, rng *random, int count)
 
 static attention_inputs project(graph *g, node *x, node *gain, const tensor *weights)
 {
-    node *normed = graph_norm(g, OP_RMS_NORM, graph_slice_cols(g, x, 1, WIDTH), gain, NULL);
+    node *normed = graph_norm(g, OP_RMS_NORM, graph_slice_cols(g, x, 1, WIDTH), gain, NULL, 1e-6F);
     node *all = graph_linear(g, normed, graph_matrix_of(g, weights), NULL);
     return (attention_inputs){graph_slice_cols(g, all, 0, QUERIES), graph_slice_cols(g, all, QUERIES, HEAD),
                               graph_slice_cols(g, all, QUERIES + HEAD, HEAD), .head_size = HEAD};
@@ -70,6 +71,11 @@ static void build_network(graph *g)
     attention_inputs prefix = project(g, graph_input(g, "prefix", rows, WIDTH + 1), gain, weights);
     attention_inputs suffix = project(g, graph_input(g, "suffix", (extent){.fixed = 5}, WIDTH + 1), gain, weights);
     prefix.mask = suffix.mask = graph_input(g, "mask", rows, 1);
+    int most = extent_value(rows, g->limits);
+    prefix.segments =
+        (segment_table){graph_input(g, "prefix_segments", (extent){.fixed = 1}, SEGMENT_COLS), most, most};
+    suffix.segments =
+        (segment_table){graph_input(g, "suffix_segments", (extent){.fixed = 1}, SEGMENT_COLS), 5, most + 5};
     suffix.past_k = prefix.k;
     suffix.past_v = prefix.v;
     node *first = graph_attention(g, prefix);
@@ -131,6 +137,8 @@ bool network_run(execution *e, int seed, const int *variables, float *result, pi
         execution_input(e, "suffix")[i] = (float)random_normal(&random);
     for (int i = 0; i < rows; i++) /* at the limits, a whole tile of keys is hidden */
         execution_input(e, "mask")[i] = (float)(i + 1 == rows || (i + 12 >= rows && i % 3 != 0));
+    segment_write((segment){.queries = rows, .own_keys = rows}, execution_input(e, "prefix_segments"));
+    segment_write((segment){.queries = 5, .past_keys = rows, .own_keys = 5}, execution_input(e, "suffix_segments"));
     memset(result, 0, NETWORK_FLOATS * sizeof *result);
     if (!execution_run(e, variables, err))
         return false;

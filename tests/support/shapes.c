@@ -32,11 +32,12 @@ static void set_repeating(rng *random, node_shape *shape, int slot, bool needed)
 static void make_linear(rng *random, int scale, node_shape *shape)
 {
     /* Errors are measured against the largest result, which needs a few of them to be meaningful. */
-    shape->cols = MAX(shape->cols, CEIL_DIV(shape->precision == PRECISION_F32 ? 4 : 96, shape->rows));
-    shape->activation = between(random, ACTIVATION_NONE, ACTIVATION_GATED_GELU);
-    shape->type = between(random, 0, DTYPE_COUNT - 1);
+    shape->cols = MAX(shape->cols, CEIL_DIV(shape->attr.precision == PRECISION_F32 ? 4 : 96, shape->rows));
+    shape->attr.activation = between(random, ACTIVATION_NONE, ACTIVATION_SILU);
+    shape->attr.gated = shape->attr.activation != ACTIVATION_NONE && between(random, 0, 1);
+    shape->weight_type = between(random, 0, DTYPE_COUNT - 1);
     set_operand(shape, 0, shape->rows, ragged(random, 1, 150 * scale * between(random, 1, 2)));
-    if (shape->activation != ACTIVATION_GATED_GELU && between(random, 0, 1))
+    if (!shape->attr.gated && between(random, 0, 1))
         set_operand(shape, LINEAR_BIAS, 1, shape->cols);
     set_repeating(random, shape, LINEAR_GAIN, false);
     set_repeating(random, shape, LINEAR_RESIDUAL, false);
@@ -45,20 +46,26 @@ static void make_linear(rng *random, int scale, node_shape *shape)
 static void make_attention(rng *random, int scale, node_shape *shape)
 {
     static const int head_sizes[] = {1, 3, 5, 12, 16, 18, 72, 256};
-    bool blocks = between(random, 0, 2) == 0;
-    int kv_heads = between(random, 1, blocks ? 4 : 2),
-        past = blocks ? 0 : between(random, 0, 1) * ragged(random, 1, 60 * scale);
-    shape->head_size = head_sizes[between(random, 0, COUNT_OF(head_sizes) - (scale > 1 ? 1 : 2))];
-    shape->rows = ragged(random, 1, 18 * scale);
-    shape->block = blocks ? shape->rows : 0;
-    shape->rows *= blocks ? between(random, 1, 3) : 1;
-    int kv_cols = kv_heads * shape->head_size;
-    shape->cols = kv_cols * (blocks ? 1 : 1 << between(random, 0, 3));
+    int segments = between(random, 1, 4), kv_heads = between(random, 1, 4), group = between(random, 1, 8 / kv_heads);
+    int past = between(random, 0, 1) * ragged(random, 1, 60 * scale);
+    shape->attr.head_size = head_sizes[between(random, 0, COUNT_OF(head_sizes) - (scale > 1 ? 1 : 2))];
+    shape->rows = ragged(random, segments, 18 * scale);
+    shape->attr.causal = between(random, 0, 2) == 0;
+    bool crosses = !shape->attr.causal && between(random, 0, 2) == 0;
+    int own = crosses ? ragged(random, segments, 40 * scale) : shape->rows;
+
+    int kv_cols = kv_heads * shape->attr.head_size;
+    shape->cols = kv_cols * group;
     set_operand(shape, ATTENTION_Q, shape->rows, shape->cols);
-    for (int slot = ATTENTION_K; slot <= (past ? ATTENTION_PAST_V : ATTENTION_V); slot++)
-        set_operand(shape, slot, slot <= ATTENTION_V ? shape->rows : past, kv_cols);
-    if (!blocks && between(random, 0, 1))
-        set_operand(shape, ATTENTION_MASK, past ? between(random, 1, past) : shape->rows, 1);
+    set_operand(shape, ATTENTION_K, own, kv_cols);
+    set_operand(shape, ATTENTION_V, own, kv_cols);
+    set_operand(shape, ATTENTION_SEGMENTS, segments, SEGMENT_COLS);
+    if (past > 0) {
+        set_operand(shape, ATTENTION_PAST_K, past, kv_cols);
+        set_operand(shape, ATTENTION_PAST_V, past, kv_cols);
+    }
+    if (between(random, 0, 1))
+        set_operand(shape, ATTENTION_MASK, between(random, 1, past + own), 1);
 }
 
 static void make_other(rng *random, node_shape *shape)
@@ -75,6 +82,9 @@ static void make_other(rng *random, node_shape *shape)
         shape->rows += shape->operand_rows[1];
     } else {
         shape->cols = MAX(shape->cols, shape->op == OP_LAYER_NORM ? 3 : 1); /* with fewer it only magnifies rounding */
+        static const float epsilons[] = {1e-6F, 1e-5F, 0.5F};               /* the last shows if a kernel ignores it */
+        if (shape->op == OP_LAYER_NORM || shape->op == OP_RMS_NORM)
+            shape->attr.epsilon = epsilons[between(random, 0, COUNT_OF(epsilons) - 1)];
         for (int slot = 1; slot < OPS[shape->op].inputs; slot++)
             set_repeating(random, shape, slot, slot < OPS[shape->op].required);
     }
@@ -89,7 +99,7 @@ node_shape ragged_shape(int index, int scale, precision p)
     node_shape shape = {.rows = ragged(&random, 1, 24 * scale)};
     shape.cols = ragged(&random, 1, 80 * scale);
     shape.op = (int)(index % 3 == 0 ? OP_LINEAR : index % 3 == 1 ? OP_ATTENTION : others[index / 3 % COUNT_OF(others)]);
-    shape.precision = (int)(index % 3 < 2 ? p : PRECISION_F32);
+    shape = in_precision(shape, index % 3 < 2 ? p : PRECISION_F32);
     if (shape.op == OP_LINEAR)
         make_linear(&random, scale, &shape);
     else if (shape.op == OP_ATTENTION)
@@ -99,11 +109,21 @@ node_shape ragged_shape(int index, int scale, precision p)
     return shape;
 }
 
+node_shape in_precision(node_shape shape, precision p)
+{
+    shape.attr.precision = (int)p;
+    if (shape.op == OP_LINEAR)
+        shape.weight_format = (int)format_for_precision(p);
+    return shape;
+}
+
 text shape_text(const node_shape *shape)
 {
-    text words = text_format("%s [%d, %d] activation %d, %s, %s, head size %d, block %d, from", OPS[shape->op].name,
-                             shape->rows, shape->cols, shape->activation, dtype_name((dtype)shape->type),
-                             PRECISION_NAMES[shape->precision], shape->head_size, shape->block);
+    const node_attributes *attr = &shape->attr;
+    text words = text_format("%s [%d, %d] of %s, activation %d%s, %s weights, %s, head size %d%s, from",
+                             OPS[shape->op].name, shape->rows, shape->cols, dtype_name((dtype)attr->type),
+                             attr->activation, attr->gated ? " gated" : "", dtype_name((dtype)shape->weight_type),
+                             PRECISION_NAMES[attr->precision], attr->head_size, attr->causal ? " causal" : "");
     for (int slot = 0; slot < OPS[shape->op].inputs; slot++)
         text_append(&words, " [%d, %d]", shape->operand_rows[slot], shape->operand_cols[slot]);
     return words;

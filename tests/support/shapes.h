@@ -7,4 +7,7 @@
  * `scale` 1 keeps them small enough for an emulator; 4 crosses every kernel's block boundaries. */
 node_shape ragged_shape(int index, int scale, precision p);
 
+/* With the format of weights that goes with it. */
+node_shape in_precision(node_shape shape, precision p);
+
 text shape_text(const node_shape *shape);

@@ -74,12 +74,41 @@ static void ragged_shapes_match_the_reference(void **state)
     }
 }
 
+/* Every kernel that can write bfloat16, and the products that read it. */
+static void narrow_values_match_the_reference(void **state)
+{
+    (void)state;
+    node_shape shapes[60];
+    for (int index = 0, count = 0; count < COUNT_OF(shapes); index++) {
+        node_shape shape = ragged_shape(index, 1, PRECISION_BF16);
+        bool linear = shape.op == OP_LINEAR, norm = shape.op == OP_RMS_NORM || shape.op == OP_LAYER_NORM;
+        if (linear)
+            shape.operand_types[0] = DTYPE_BF16;
+        if (norm || shape.op == OP_ATTENTION || (linear && shape.attr.activation != ACTIVATION_NONE))
+            shape.attr.type = DTYPE_BF16;
+        if (linear || shape.attr.type == DTYPE_BF16)
+            shapes[count++] = shape;
+    }
+    for (int kind = 0; kind < COUNT_OF(HARDWARE); kind++)
+        check_shapes(HARDWARE[kind], shapes, COUNT_OF(shapes));
+}
+
+/* The stored weights are bfloat16 too, so that the reference multiplies the same numbers. */
+static void bf16_weights_serve_a_float32_product(void **state)
+{
+    (void)state;
+    node_shape shape = {OP_LINEAR, 7, 33, {7}, {45}, .weight_type = DTYPE_BF16, .weight_format = FORMAT_BF16};
+    check_shapes(HARDWARE[0], &shape, 1);
+    assert_true(cuda_double_count().widenings > 0); /* although this GPU widens what is as stored at load */
+}
+
 /* With heads of one value, nothing averages out the rounding of queries and keys. */
 static void rounded_operands_are_not_blamed_on_the_kernel(void **state)
 {
     (void)state;
-    node_shape shape = {OP_ATTENTION, 18, 8, {18, 18, 18, 17, 17, 4}, {8, 1, 1, 1, 1, 1}, .head_size = 1};
-    shape.precision = PRECISION_BF16;
+    node_shape shape = {OP_ATTENTION,       18, 8, {18, 18, 18, 1, 17, 17, 4}, {8, 1, 1, SEGMENT_COLS, 1, 1, 1},
+                        .attr.head_size = 1};
+    shape.attr.precision = PRECISION_BF16;
     check_shapes(HARDWARE[0], &shape, 1);
 }
 
@@ -87,13 +116,30 @@ static void full_size_heads_and_rows_match_the_reference(void **state)
 {
     (void)state;
     node_shape shapes[] = {
-        {OP_ATTENTION, 9, 2048, {9, 9, 9, 140, 140, 140}, {2048, 256, 256, 256, 256, 1}, .head_size = 256},
-        {OP_ATTENTION, 140, 144, {140, 140, 140}, {144, 144, 144}, .head_size = 72, .block = 70},
-        {OP_LINEAR, 3, 4304, {3, 1}, {40, 4304}, .activation = ACTIVATION_GELU, .type = DTYPE_F16},
-        {OP_LINEAR, 50, 8, {50}, {2500}, .activation = ACTIVATION_GATED_GELU, .type = DTYPE_BF16}};
+        {OP_ATTENTION,
+         9,
+         2048,
+         {9, 9, 9, 1, 140, 140, 140},
+         {2048, 256, 256, SEGMENT_COLS, 256, 256, 1},
+         .attr.head_size = 256},
+        {OP_ATTENTION, 140, 144, {140, 140, 140, 2}, {144, 144, 144, SEGMENT_COLS}, .attr.head_size = 72},
+        {OP_ATTENTION,
+         150,
+         192,
+         {150, 150, 150, 2, 9, 9},
+         {192, 64, 64, SEGMENT_COLS, 64, 64},
+         .attr = {.head_size = 64, .causal = true}},
+        {OP_LINEAR, 3, 4304, {3, 1}, {40, 4304}, .weight_type = DTYPE_F16, .attr.activation = ACTIVATION_GELU},
+        {OP_LINEAR,
+         50,
+         8,
+         {50},
+         {2500},
+         .weight_type = DTYPE_BF16,
+         .attr = {.activation = ACTIVATION_GELU, .gated = true}}};
     for (int i = 0; i < 2 * COUNT_OF(HARDWARE); i++) {
         for (int j = 0; j < COUNT_OF(shapes); j++)
-            shapes[j].precision = i % 2 ? PRECISION_BF16 : PRECISION_F32;
+            shapes[j] = in_precision(shapes[j], i % 2 ? PRECISION_BF16 : PRECISION_F32);
         check_shapes(HARDWARE[i / 2], shapes, COUNT_OF(shapes));
     }
 }
@@ -153,7 +199,7 @@ static void fusion_saves_launches_and_changes_no_bit(void **state)
     rig_result fused, apart, cut, expected = on_cpu(2, 61);
     long few = run_in_bf16("true", 0, &fused), many = run_in_bf16("false", 0, &apart);
     assert_int_equal(many - few, 7); /* five conversions, a RoPE, and the end of a linear */
-    assert_int_equal(run_in_bf16("true", SPLIT_LAUNCHES, &cut), many);
+    assert_int_equal(run_in_bf16("true", SPLIT_LAUNCHES, &cut), few + 2); /* narrow values outlast a cut */
     assert_memory_equal(&fused, &apart, sizeof fused);
     assert_memory_equal(&fused, &cut, sizeof fused);
     assert_near(&fused, &expected, PRECISION_BF16);
@@ -282,6 +328,8 @@ static void a_lost_device_fails_every_later_call(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(ragged_shapes_match_the_reference),
+                                       TEST(narrow_values_match_the_reference),
+                                       TEST(bf16_weights_serve_a_float32_product),
                                        TEST(full_size_heads_and_rows_match_the_reference),
                                        TEST(no_prompt_length_causes_another_capture),
                                        TEST(fusion_saves_launches_and_changes_no_bit),

@@ -26,11 +26,17 @@ static void sizes_beyond_one_tile_or_piece_match(void **state)
 {
     need_rig(state);
     const node_shape shapes[] = {
-        {OP_ATTENTION, 9, 600, {9, 9, 9}, {600, 300, 300}, .head_size = 300},
-        {OP_ATTENTION, 140, 16, {140, 140, 140}, {16, 16, 16}, .head_size = 2, .block = 70},
-        {OP_LINEAR, 2, 1100, {2}, {2049}, ACTIVATION_GATED_GELU, DTYPE_F32}, /* its weights go up in two pieces */
-        {OP_LINEAR, 3, 33, {3}, {16384}, .type = DTYPE_BF16},
-        {OP_LAYER_NORM, 3, 4099, {3, 1, 3}, {4099, 4099, 4099}},
+        {OP_ATTENTION, 9, 600, {9, 9, 9, 1}, {600, 300, 300, SEGMENT_COLS}, .attr.head_size = 300},
+        {OP_ATTENTION,
+         140,
+         16,
+         {140, 140, 140, 3},
+         {16, 16, 16, SEGMENT_COLS},
+         .attr = {.head_size = 2, .causal = true}},
+        /* Its weights go up in two pieces. */
+        {OP_LINEAR, 2, 1100, {2}, {2049}, .attr = {.activation = ACTIVATION_GELU, .gated = true}},
+        {OP_LINEAR, 3, 33, {3}, {16384}, .weight_type = DTYPE_BF16},
+        {OP_LAYER_NORM, 3, 4099, {3, 1, 3}, {4099, 4099, 4099}, .attr.epsilon = 1e-6F},
         {OP_ROPE, 3, 2056, {3, 3}, {2056, 514}},
         {OP_MUL, 4, 2049, {4, 2}, {2049, 2049}}};
     pirun_error err;

@@ -60,7 +60,7 @@ static void the_widest_heads_are_clean(void **state)
 {
     need_simulator(state);
     pirun_error err;
-    node_shape shape = {OP_ATTENTION, 2, 130, {2, 2, 2}, {130, 130, 130}, .head_size = 130};
+    node_shape shape = {OP_ATTENTION, 2, 130, {2, 2, 2, 1}, {130, 130, 130, SEGMENT_COLS}, .attr.head_size = 130};
     assert_ok(probe_run(&shape, rig.device, rig.reference, &err));
     assert_string_equal(reports(), "");
 }
@@ -106,7 +106,7 @@ static void a_race_is_reported(void **state)
     need_simulator(state);
     pirun_error err;
     opencl_rig racy;
-    node_shape shape = {OP_RMS_NORM, 1, 40, {1}, {40}};
+    node_shape shape = {OP_RMS_NORM, 1, 40, {1}, {40}, .attr.epsilon = 1e-6F};
     assert_ok(rig_open(&racy, scratch_folder().s, "-Dbarrier=mem_fence", &err));
     probe_run(&shape, racy.device, racy.reference, &err);
     rig_close(&racy);

@@ -34,8 +34,9 @@ static const cpu_level *level_of(const device *d)
 const product_kernel *product_for(const device *d, const matrix *m)
 {
     const cpu_level *level = level_of(d);
-    if (level->products[m->precision])
-        return level->products[m->precision];
+    for (int p = 0; p < PRECISION_COUNT; p++)
+        if (level->products[p] && format_for_precision((precision)p) == m->format)
+            return level->products[p];
     return level->kernels ? &level->kernels->float_products[m->type] : NULL;
 }
 
@@ -92,7 +93,13 @@ static device *cpu_open(const device_info *info, const device_settings *settings
 
 static bool cpu_supports(device *d, const node *n, pirun_error *why)
 {
-    (void)d, (void)n, (void)why;
+    if (!level_of(d)->kernels)
+        return true;
+    if (has_narrow_values(n))
+        return fail(why, PIRUN_UNSUPPORTED, "the CPU's kernels take float32 values only");
+    if (n->weights && n->weights->format != format_for_precision((precision)n->attr.precision))
+        return fail(why, PIRUN_UNSUPPORTED, "the CPU has no %s product for %s weights",
+                    PRECISION_NAMES[n->attr.precision], FORMAT_NAMES[n->weights->format]);
     return true;
 }
 
@@ -144,10 +151,10 @@ static size_t scratch_for(const device *d, const launch *l, const int *limits)
     if (l->node->op == OP_EMBED)
         return (size_t)l->out.cols * sizeof(float);
     if (!level_of(d)->kernels)
-        return reference_scratch(l, limits, threads);
+        return reference_scratch(l, threads);
     if (l->node->op == OP_LINEAR)
         return linear_scratch(l, product_for(d, l->node->weights), limits, threads);
-    return l->node->op == OP_ATTENTION ? attention_scratch(l, limits, threads) : 0;
+    return l->node->op == OP_ATTENTION ? attention_scratch(l, threads) : 0;
 }
 
 static size_t cpu_scratch_bytes(const device *d, const plan *layout)
@@ -192,7 +199,7 @@ static operand resolve(const queue *q, view v, const int *variables)
 {
     float *base = v.region == REGION_WORK ? q->host : (float *)q->prepared->plan->constants; /* these are only read */
     return v.cols == 0 ? (operand){0}
-                       : (operand){base + v.offset, (size_t)v.stride, extent_value(v.rows, variables), v.cols};
+                       : (operand){base + v.offset, (size_t)v.stride, extent_value(v.rows, variables), v.cols, v.type};
 }
 
 static bool run_launch(const cpu_queue *q, const launch *l, const int *variables, pirun_error *err)

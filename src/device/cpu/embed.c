@@ -90,7 +90,7 @@ bool embed_run(const cpu_call *call, const token_table *opened, pirun_error *err
             return false;
         dtype_widen(table->type, stored, cols, out);
         for (size_t i = 0; i < cols; i++)
-            out[i] *= call->node->scale;
+            out[i] *= call->node->attr.scale;
     }
     return true;
 }

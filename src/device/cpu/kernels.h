@@ -4,14 +4,16 @@
 
 #include "base/numbers.h"
 #include "device/backend.h"
+#include "graph/segment.h"
 
 enum { CACHE_LINE = 64, TILE_MAX_ROWS = 12, TILE_MAX_COLS = 32 };
 
-/* Rows of floats in memory. An absent operand has no data. */
+/* Rows in memory. An absent operand has no data. Only the reference takes any type but float32. */
 typedef struct {
     float *data;
     size_t stride;
     int rows, cols;
+    dtype type;
 } operand;
 
 static inline float *row_at(const operand *x, int row)
@@ -75,7 +77,8 @@ typedef struct {
     const float *bias, *gain, *residual;
     float *out;
     int count;
-    activation activation;
+    int activation;
+    bool gated;
 } epilogue;
 
 /* ---- Attention ----
@@ -96,7 +99,9 @@ typedef struct {
     int query_count, head_size;
     key_run runs[2]; /* the past, then its own */
     operand mask;
-    float *scratch; /* (keys + 2 head_size) * tile_cols floats, and a little more; see attention_scratch */
+    bool causal;
+    int places[TILE_MAX_COLS]; /* of the queries in their segment */
+    float *scratch;            /* (keys + 2 head_size) * tile_cols floats, and a little more; see attention_scratch */
 } attention_job;
 
 /* ---- The rest go row by row ---- */
@@ -105,6 +110,7 @@ typedef struct {
     float *out;
     const float *x, *second, *third;
     int cols, second_cols;
+    const node_attributes *attr;
 } row_job;
 
 typedef void row_fn(const row_job *job);
@@ -134,19 +140,19 @@ extern const char *const CPU_LEVEL_NAMES[];
 /* The named level, or for "auto" the best. False if this processor lacks it. */
 bool cpu_find_level(const char *name, cpu_level *level);
 
-/* cpu.c. NULL for the scalar reference. A precision that the processor lacks runs in float32. */
+/* cpu.c. NULL for the scalar reference. A format that the processor lacks stays as stored, and runs in float32. */
 const product_kernel *product_for(const device *d, const matrix *m);
 
 /* reference.c: every operation in plain loops, with the weights as they are stored. */
 void reference_run(const cpu_call *call);
-size_t reference_scratch(const launch *l, const int *limits, int threads);
+size_t reference_scratch(const launch *l, int threads);
 
 /* linear.c, attention.c and rows.c */
 void linear_run(const cpu_call *call, const product_kernel *product);
 size_t linear_scratch(const launch *l, const product_kernel *product, const int *limits, int threads);
 enum { LINEAR_VARIANTS = 4 };
 void attention_run(const cpu_call *call);
-size_t attention_scratch(const launch *l, const int *limits, int threads);
+size_t attention_scratch(const launch *l, int threads);
 void rows_run(const cpu_call *call);
 
 /* pack.c. Without a product kernel, weights are copied as they are. */

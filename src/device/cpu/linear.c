@@ -103,7 +103,8 @@ static void finish_tile(const product_work *w, range rows, range panels, const f
             .residual = from_col(repeated_row(&call->in[LINEAR_RESIDUAL], row), col),
             .out = row_at(&call->out, row) + col,
             .count = MIN(panels.count * outputs, call->out.cols - col),
-            .activation = call->node->activation,
+            .activation = call->node->attr.activation,
+            .gated = call->node->attr.gated,
         });
 }
 

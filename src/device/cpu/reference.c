@@ -13,28 +13,35 @@ static float silu(float x)
     return x / (1 + expf(-x));
 }
 
-static float weighted_sum(const cpu_call *call, const float *x, int output)
+static void *typed_row(const operand *x, int row)
+{
+    return (char *)x->data + (size_t)row * x->stride * dtype_size(x->type);
+}
+
+static float weighted_sum(const cpu_call *call, int row, int output)
 {
     const matrix *m = call->node->weights;
+    const void *x = typed_row(&call->in[0], row);
+    dtype x_type = call->in[0].type;
     double sum = 0;
     for (size_t k = 0; k < (size_t)m->cols; k++)
-        sum += (double)x[k] * dtype_load(m->type, call->weights, (size_t)output * (size_t)m->cols + k);
+        sum +=
+            (double)dtype_load(x_type, x, k) * dtype_load(m->type, call->weights, (size_t)output * (size_t)m->cols + k);
     return (float)sum;
 }
 
 static void linear_row(const cpu_call *call, int row, float *out)
 {
-    const float *x = row_at(&call->in[0], row), *bias = repeated_row(&call->in[LINEAR_BIAS], row);
+    const node_attributes *attr = &call->node->attr;
+    const float *bias = repeated_row(&call->in[LINEAR_BIAS], row);
     const float *gain = repeated_row(&call->in[LINEAR_GAIN], row);
     const float *residual = repeated_row(&call->in[LINEAR_RESIDUAL], row);
     for (int i = 0; i < call->out.cols; i++) {
-        float y = weighted_sum(call, x, i) + (bias ? bias[i] : 0);
-        switch (call->node->activation) {
-        case ACTIVATION_NONE: break;
-        case ACTIVATION_GELU: y = gelu(y); break;
-        case ACTIVATION_SILU: y = silu(y); break;
-        case ACTIVATION_GATED_GELU: y = gelu(y) * weighted_sum(call, x, call->out.cols + i); break;
-        }
+        float y = weighted_sum(call, row, i) + (bias ? bias[i] : 0);
+        if (attr->activation != ACTIVATION_NONE)
+            y = attr->activation == ACTIVATION_GELU ? gelu(y) : silu(y);
+        if (attr->gated)
+            y *= weighted_sum(call, row, call->out.cols + i);
         out[i] = y * (gain ? gain[i] : 1) + (residual ? residual[i] : 0);
     }
 }
@@ -49,8 +56,9 @@ static void norm_row(const cpu_call *call, int row, float *out)
         mean += (double)x[i] / cols;
     for (int i = 0; i < cols; i++)
         variance += (x[i] - mean) * (x[i] - mean) / cols;
+    double deviation = sqrt(variance + call->node->attr.epsilon);
     for (int i = 0; i < cols; i++)
-        out[i] = (float)((x[i] - mean) / sqrt(variance + NORM_EPSILON)) * (gain ? gain[i] : 1) + (shift ? shift[i] : 0);
+        out[i] = (float)((x[i] - mean) / deviation) * (gain ? gain[i] : 1) + (shift ? shift[i] : 0);
 }
 
 static void rope_row(const cpu_call *call, int row, float *out)
@@ -66,23 +74,33 @@ static void rope_row(const cpu_call *call, int row, float *out)
     }
 }
 
-/* The row of K or V for a query's `key`th key. */
-static const float *key_row(const cpu_call *call, int own_slot, int past_slot, int row, int key)
+static segment segment_of_row(const cpu_call *call, int row)
 {
-    int block = call->node->block, past = call->in[past_slot].rows;
-    return key < past ? row_at(&call->in[past_slot], key)
-                      : row_at(&call->in[own_slot], key - past + (block ? row / block * block : 0));
+    segment s = {0};
+    for (int i = 0; row >= s.first_query + s.queries; i++)
+        s = segment_read(row_at(&call->in[ATTENTION_SEGMENTS], i));
+    return s;
+}
+
+/* The row of K or V for a segment's `key`th key. */
+static const float *key_row(const cpu_call *call, int own_slot, int past_slot, const segment *s, int key)
+{
+    if (key < s->past_keys)
+        return row_at(&call->in[past_slot], s->first_past + key);
+    return row_at(&call->in[own_slot], s->first_own + key - s->past_keys);
 }
 
 static void attention_head(const cpu_call *call, int row, int head, float *out, float *scores)
 {
     const operand *mask = &call->in[ATTENTION_MASK];
-    int size = call->node->head_size, shared = head / (call->out.cols / call->in[ATTENTION_K].cols) * size;
-    int keys = call->in[ATTENTION_PAST_K].rows + (call->node->block ? call->node->block : call->out.rows);
+    segment s = segment_of_row(call, row);
+    int size = call->node->attr.head_size;
+    int kv_col = head / (call->out.cols / call->in[ATTENTION_K].cols) * size;
+    int keys = s.past_keys + (call->node->attr.causal ? row - s.first_query + 1 : s.own_keys);
     const float *q = row_at(&call->in[ATTENTION_Q], row) + (size_t)head * (size_t)size;
     float largest = -INFINITY;
     for (int key = 0; key < keys; key++) {
-        const float *k = key_row(call, ATTENTION_K, ATTENTION_PAST_K, row, key) + shared;
+        const float *k = key_row(call, ATTENTION_K, ATTENTION_PAST_K, &s, key) + kv_col;
         double sum = 0;
         for (int i = 0; i < size; i++)
             sum += (double)q[i] * k[i];
@@ -94,18 +112,17 @@ static void attention_head(const cpu_call *call, int row, int head, float *out, 
         total += scores[key] = expf(scores[key] - largest);
     memset(out, 0, (size_t)size * sizeof *out);
     for (int key = 0; key < keys; key++) {
-        const float *v = key_row(call, ATTENTION_V, ATTENTION_PAST_V, row, key) + shared;
+        const float *v = key_row(call, ATTENTION_V, ATTENTION_PAST_V, &s, key) + kv_col;
         float weight = (float)(scores[key] / total);
         for (int i = 0; i < size; i++)
             out[i] += weight * v[i];
     }
 }
 
-static void attention_row(const cpu_call *call, int row, int worker, float *out)
+static void attention_row(const cpu_call *call, int row, float *out, float *scores)
 {
-    size_t keys = (size_t)call->in[ATTENTION_PAST_K].rows + (size_t)call->out.rows;
-    float *scores = (float *)call->scratch + (size_t)worker * keys;
-    for (int head = 0, size = call->node->head_size; head < call->out.cols / size; head++)
+    int size = call->node->attr.head_size;
+    for (int head = 0; head < call->out.cols / size; head++)
         attention_head(call, row, head, out + (size_t)head * (size_t)size, scores);
 }
 
@@ -125,10 +142,8 @@ static void elementwise_row(const cpu_call *call, int row, float *out)
         out[i] = y ? (op == OP_ADD ? x[i] + y[i] : x[i] * y[i]) : op == OP_GELU ? gelu(x[i]) : silu(x[i]);
 }
 
-static void run_row(const void *job, int row, int worker)
+static void compute_row(const cpu_call *call, int row, float *out, float *scores)
 {
-    const cpu_call *call = job;
-    float *out = row_at(&call->out, row);
     switch (call->node->op) {
     case OP_GATHER:
     case OP_CONCAT: memcpy(out, copied_row(call, row), (size_t)call->out.cols * sizeof *out); break;
@@ -136,9 +151,27 @@ static void run_row(const void *job, int row, int worker)
     case OP_LAYER_NORM:
     case OP_RMS_NORM: norm_row(call, row, out); break;
     case OP_ROPE: rope_row(call, row, out); break;
-    case OP_ATTENTION: attention_row(call, row, worker, out); break;
+    case OP_ATTENTION: attention_row(call, row, out, scores); break;
     default: elementwise_row(call, row, out);
     }
+}
+
+/* Each worker has room for attention's scores, and for a row that is still to be narrowed. */
+static size_t worker_floats(const node *n)
+{
+    return (size_t)n->attr.most_keys + (n->attr.type == DTYPE_F32 ? 0 : (size_t)n->cols);
+}
+
+static void run_row(const void *job, int row, int worker)
+{
+    const cpu_call *call = job;
+    const node *n = call->node;
+    bool narrow = call->out.type != DTYPE_F32;
+    float *scores = (float *)call->scratch + (size_t)worker * worker_floats(n);
+    float *out = narrow ? scores + n->attr.most_keys : row_at(&call->out, row);
+    compute_row(call, row, out, scores);
+    for (size_t i = 0; narrow && i < (size_t)n->cols; i++)
+        dtype_store(call->out.type, typed_row(&call->out, row), i, out[i]);
 }
 
 void reference_run(const cpu_call *call)
@@ -146,8 +179,7 @@ void reference_run(const cpu_call *call)
     pool_run(call->threads, run_row, call, call->out.rows);
 }
 
-size_t reference_scratch(const launch *l, const int *limits, int threads)
+size_t reference_scratch(const launch *l, int threads)
 {
-    int keys = extent_value(extent_sum(l->in[ATTENTION_PAST_K].rows, l->out.rows), limits);
-    return l->node->op == OP_ATTENTION ? (size_t)threads * (size_t)keys * sizeof(float) : 0;
+    return (size_t)threads * worker_floats(l->node) * sizeof(float);
 }

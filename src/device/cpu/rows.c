@@ -14,9 +14,15 @@ static void run_rows(const void *job, int task, int worker)
     const cpu_call *call = job;
     int first = task * rows_per_task(call), end = MIN(first + rows_per_task(call), call->out.rows);
     for (int row = first; row < end; row++)
-        call->kernels->rows[call->node->op](&(row_job){row_at(&call->out, row), row_at(&call->in[0], row),
-                                                       repeated_row(&call->in[1], row), repeated_row(&call->in[2], row),
-                                                       call->out.cols, call->in[1].cols});
+        call->kernels->rows[call->node->op](&(row_job){
+            .out = row_at(&call->out, row),
+            .x = row_at(&call->in[0], row),
+            .second = repeated_row(&call->in[1], row),
+            .third = repeated_row(&call->in[2], row),
+            .cols = call->out.cols,
+            .second_cols = call->in[1].cols,
+            .attr = &call->node->attr,
+        });
 }
 
 void rows_run(const cpu_call *call)

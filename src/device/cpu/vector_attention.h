@@ -132,6 +132,13 @@ KERNEL void scatter_results(const attention_job *job, float *results, const vec 
     }
 }
 
+KERNEL void hide_later_keys(const attention_job *job, float *own_scores)
+{
+    for (int query = 0; query < job->query_count; query++)
+        for (int key = job->places[query] + 1; key < job->runs[1].count; key++)
+            tile_cell(own_scores, key, 0)[query] = -INFINITY;
+}
+
 KERNEL void attend(const attention_job *job)
 {
     int size = job->head_size, past = job->runs[0].count, keys = past + job->runs[1].count;
@@ -146,6 +153,8 @@ KERNEL void attend(const attention_job *job)
         if (*row_at(&job->mask, key) == 0)
             EACH_VECTOR (v)
                 store(tile_cell(scores, key, v), splat(-INFINITY));
+    if (job->causal)
+        hide_later_keys(job, own_scores);
     vec inverse_totals[TILE_VECTORS];
     softmax_lanes(scores, keys, half, inverse_totals);
     mix_values(&job->runs[0], size, scores, results, false, half);

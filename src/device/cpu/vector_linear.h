@@ -103,15 +103,15 @@ static const product_kernel FLOAT_PRODUCTS[DTYPE_COUNT] = {
                    PRECISION_F32},
 };
 
-INLINE void finish_as(const epilogue *e, activation kind)
+INLINE void finish_as(const epilogue *e, int kind, bool gated)
 {
-    size_t outputs = kind == ACTIVATION_GATED_GELU ? TILE_COLS / 2 : TILE_COLS;
+    size_t outputs = gated ? TILE_COLS / 2 : TILE_COLS;
     for (int i = 0, left = e->count; left > 0; i += LANES, left -= LANES) {
         const float *sums = e->sums + (size_t)i / outputs * e->panel_stride + (size_t)i % outputs;
         vec y = e->bias ? load(sums) + load_some(e->bias + i, left) : load(sums);
         if (kind != ACTIVATION_NONE)
             y = kind == ACTIVATION_SILU ? silu(y) : gelu(y);
-        if (kind == ACTIVATION_GATED_GELU)
+        if (gated)
             y *= load(sums + outputs);
         y = e->gain ? y * load_some(e->gain + i, left) : y;
         store_some(e->out + i, e->residual ? y + load_some(e->residual + i, left) : y, left);
@@ -121,10 +121,14 @@ INLINE void finish_as(const epilogue *e, activation kind)
 KERNEL void finish(const epilogue *row)
 {
     epilogue e = *row; /* a copy, which the compiler knows that no store can change */
-    switch (e.activation) {
-    case ACTIVATION_NONE: finish_as(&e, ACTIVATION_NONE); break;
-    case ACTIVATION_GELU: finish_as(&e, ACTIVATION_GELU); break;
-    case ACTIVATION_SILU: finish_as(&e, ACTIVATION_SILU); break;
-    case ACTIVATION_GATED_GELU: finish_as(&e, ACTIVATION_GATED_GELU); break;
-    }
+    if (e.activation == ACTIVATION_NONE)
+        finish_as(&e, ACTIVATION_NONE, false);
+    else if (e.activation == ACTIVATION_GELU && e.gated)
+        finish_as(&e, ACTIVATION_GELU, true);
+    else if (e.activation == ACTIVATION_GELU)
+        finish_as(&e, ACTIVATION_GELU, false);
+    else if (e.gated)
+        finish_as(&e, ACTIVATION_SILU, true);
+    else
+        finish_as(&e, ACTIVATION_SILU, false);
 }

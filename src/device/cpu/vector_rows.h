@@ -20,8 +20,8 @@ INLINE void normalize(const row_job *job, float mean)
     float sum = lane_sum(squares);
     for (int i = whole; i < cols; i++)
         sum += (job->x[i] - mean) * (job->x[i] - mean);
-    float scale =
-        1 / sqrtf(sum / (float)cols + NORM_EPSILON) + 0 * sum; /* NaN if the sum overflowed, not a row of zeros */
+    float scale = 1 / sqrtf(sum / (float)cols + job->attr->epsilon);
+    scale += 0 * sum; /* NaN if the sum overflowed, not a row of zeros */
     for (int i = 0; i < cols; i += LANES) {
         vec y = (load_some(job->x + i, cols - i) - mean) * scale;
         y = job->second ? y * load_some(job->second + i, cols - i) : y;

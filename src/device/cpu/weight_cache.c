@@ -17,7 +17,7 @@ enum { CHAINS = 8 };
 /* Returns 0 if some part's values cannot be identified. */
 static uint64_t hash_matrix(uint64_t hash, const matrix *m)
 {
-    int facts[] = {m->rows, m->cols, m->first_col, m->gated, (int)m->precision};
+    int facts[] = {m->rows, m->cols, m->first_col, m->gated, (int)m->format};
     hash = hash_bytes(hash, facts, sizeof facts);
     if (m->column_scale)
         hash = hash_bytes(hash, m->column_scale, (size_t)m->cols * sizeof(float));
@@ -57,11 +57,11 @@ weight_cache weight_cache_for(const device *d, const matrix *const *matrices, si
         hash = hash_matrix(hash, *m);
         stored = stored || !(*m)->parts[0]->memory;
     }
-    bool seen[PRECISION_COUNT][DTYPE_COUNT][2] = {{{false}}};
+    bool seen[FORMAT_COUNT][DTYPE_COUNT][2] = {{{false}}};
     for (const matrix *const *m = matrices; hash && stored && *m; m++) {
-        if (!seen[(*m)->precision][(*m)->type][(*m)->gated])
+        if (!seen[(*m)->format][(*m)->type][(*m)->gated])
             hash = hash_layout(hash, *m, product_for(d, *m), d->settings.threads);
-        seen[(*m)->precision][(*m)->type][(*m)->gated] = true;
+        seen[(*m)->format][(*m)->type][(*m)->gated] = true;
     }
     if (hash && stored)
         c.key = text_format("%zu|%" PRIx64, size, hash);

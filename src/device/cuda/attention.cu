@@ -1,7 +1,7 @@
 /* Attention with a running softmax, in bfloat16 on the tensor cores or exactly in float32.
  *
- * The heads that share a K/V head are stacked as further queries. A block takes 32 queries (GROUP_X) of one K/V head
- * (GROUP_Y) through one part of the keys (GROUP_Z), 64 at a time:
+ * The heads that share a K/V head are stacked as further queries. A block takes 32 of a segment's queries (GROUP_X)
+ * for one K/V head (GROUP_Y) through one part of the segment's keys (GROUP_Z), 64 at a time:
  *
  *     1. each warp scores 8 of the keys;
  *     2. eight threads for each query turn its scores into weights;
@@ -152,7 +152,7 @@ struct in_float32 {
     }
 };
 
-/* Which queries a block has. With `a.block`, each run of that many rows is a segment that sees only its own keys. */
+/* Which queries a block has: those of a segment of `rows` rows, from `first` on. */
 struct query_tile {
     int stacked, first_row, rows, first;
 
@@ -161,17 +161,16 @@ struct query_tile {
     __device__ int head(int query) const { return GROUP_Y * stacked + (first + query) % stacked; }
 };
 
-FUNCTION query_tile tile_of(const float *work, const gpu_arguments &a)
+template <bool ALIGNED> FUNCTION head_rows<ALIGNED> head_of(operand own, operand past, operand table, int segment, int size)
 {
-    int stacked = a.out.cols / a.in[1].cols, rows = a.block ? a.block : OUTPUT_ROWS;
-    int per_segment = a.block ? (rows * stacked + ATTENTION_QUERIES - 1) / ATTENTION_QUERIES : (int)gridDim.x;
-    return {stacked, GROUP_X / per_segment * rows, rows, GROUP_X % per_segment * ATTENTION_QUERIES};
-}
-
-template <bool ALIGNED> FUNCTION head_rows<ALIGNED> head_of(operand own, operand past, const query_tile &tile, int size)
-{
-    return {past.values + GROUP_Y * size, row_at(own, tile.first_row) + GROUP_Y * size,
-            past.stride, own.stride, past.rows, past.rows + tile.rows - 1, size};
+    int past_keys = segment_field(table, segment, SEGMENT_PAST_KEYS);
+    return {row_at(past, segment_field(table, segment, SEGMENT_FIRST_PAST)) + GROUP_Y * size,
+            row_at(own, segment_field(table, segment, SEGMENT_FIRST_OWN)) + GROUP_Y * size,
+            past.stride,
+            own.stride,
+            past_keys,
+            past_keys + segment_field(table, segment, SEGMENT_OWN_KEYS) - 1,
+            size};
 }
 
 struct softmax {
@@ -183,7 +182,8 @@ struct progress {
     softmax states[ATTENTION_QUERIES];
     float factors[ATTENTION_QUERIES]; /* that bring earlier results to the latest scale */
     operand mask;
-    int end; /* of this part of the keys */
+    int end;                     /* of this part of the keys */
+    int ends[ATTENTION_QUERIES]; /* of those that each query sees */
     float scale;
 };
 
@@ -195,7 +195,7 @@ template <class TILES> FUNCTION void weigh(TILES &tiles, progress &p, int first)
     float x[8], largest = s.largest, total = 0.0f;
     UNROLL for (int i = 0; i < 8; i++) {
         int key = first + own + i;
-        bool hidden = key >= p.end || (key < p.mask.rows && *row_at(p.mask, key) == 0.0f);
+        bool hidden = key >= p.ends[query] || (key < p.mask.rows && *row_at(p.mask, key) == 0.0f);
         x[i] = hidden ? HIDDEN : tiles.scores[query][own + i] * p.scale;
         largest = fmaxf(largest, x[i]);
     }
@@ -218,7 +218,7 @@ template <class TILES> FUNCTION void weigh(TILES &tiles, progress &p, int first)
 
 FUNCTION int part_index(const gpu_arguments &a, attention_split split, int part, int row, int head)
 {
-    return (part * split.rows + row) * (a.out.cols / a.head_size) + head;
+    return (part * split.rows + row) * (a.out.cols / a.attr.head_size) + head;
 }
 
 FUNCTION softmax *part_states(const gpu_arguments &a, attention_split split, float *scratch)
@@ -241,7 +241,7 @@ template <bool ALIGNED> FUNCTION void store_four(float *wide, bfloat *narrow, in
 }
 
 template <bool ALIGNED>
-FUNCTION void store_totals(PARAMETERS, attention_split split, float *scratch, bfloat *narrow, const query_tile &tile,
+FUNCTION void store_totals(PARAMETERS, attention_split split, float *scratch, const query_tile &tile,
                            const progress &p, const results &totals)
 {
     bool whole = split.parts == 1;
@@ -249,40 +249,51 @@ FUNCTION void store_totals(PARAMETERS, attention_split split, float *scratch, bf
         int query = i * 8 + LANE_ROW;
         if (!tile.has(query))
             continue;
-        int index = part_index(a, split, GROUP_Z, tile.row(query), tile.head(query)), size = a.head_size;
+        int index = part_index(a, split, GROUP_Z, tile.row(query), tile.head(query)), size = a.attr.head_size;
         if (!whole && OWN_COLUMN == 0)
             part_states(a, split, scratch)[index] = p.states[query];
         float *wide = whole ? OUTPUT_ROW(tile.row(query)) + tile.head(query) * size : scratch + index * size;
+        bool narrows = whole && a.attr.type == TYPE_BF16;
+        bfloat *narrow = narrows ? narrow_row(work, a, tile.row(query)) + tile.head(query) * size : nullptr;
         float f = whole ? 1.0f / p.states[query].total : 1.0f;
         UNROLL for (int j = 0; j < 8; j += 4) {
             float4 v = make_float4(totals[i][j] * f, totals[i][j + 1] * f, totals[i][j + 2] * f, totals[i][j + 3] * f);
-            store_four<ALIGNED>(wide, whole && narrow ? narrow + index * size : nullptr, OWN_COLUMN + j, size, v);
+            store_four<ALIGNED>(wide, narrow, OWN_COLUMN + j, size, v);
         }
     }
 }
 
 template <class TILES, bool ALIGNED>
-FUNCTION void attend(PARAMETERS, attention_split split, float *scratch, bfloat *narrow)
+FUNCTION void attend(PARAMETERS, attention_split split, float *scratch)
 {
     SHARED TILES tiles;
     SHARED progress p;
     SHARED head_rows<ALIGNED> keys, values;
     SHARED query_tile kept_tile;
-    query_tile tile = tile_of(work, a);
-    if (tile.first_row >= OUTPUT_ROWS || !tile.has(0))
+    operand table = INPUT(SLOT_SEGMENTS);
+    int segment = GROUP_X / split.tiles;
+    if (segment >= table.rows)
         return;
-    int size = a.head_size, query = THREAD / 8, source = tile.has(query) ? query : 0;
+    query_tile tile = {a.out.cols / a.in[SLOT_K].cols, segment_field(table, segment, SEGMENT_FIRST_QUERY),
+                       segment_field(table, segment, SEGMENT_QUERIES), GROUP_X % split.tiles * ATTENTION_QUERIES};
+    if (!tile.has(0))
+        return;
+    int size = a.attr.head_size, query = THREAD / 8, source = tile.has(query) ? query : 0;
+    int past_keys = segment_field(table, segment, SEGMENT_PAST_KEYS);
+    int end = min(past_keys + segment_field(table, segment, SEGMENT_OWN_KEYS), (GROUP_Z + 1) * split.keys_per_part);
     if (THREAD == 0) {
         kept_tile = tile;
-        keys = head_of<ALIGNED>(INPUT(1), INPUT(3), tile, size);
-        values = head_of<ALIGNED>(INPUT(2), INPUT(4), tile, size);
-        p.mask = INPUT(5);
-        p.end = min(keys.last + 1, (GROUP_Z + 1) * split.keys_per_part);
+        keys = head_of<ALIGNED>(INPUT(SLOT_K), INPUT(SLOT_PAST_K), table, segment, size);
+        values = head_of<ALIGNED>(INPUT(SLOT_V), INPUT(SLOT_PAST_V), table, segment, size);
+        p.mask = INPUT(SLOT_MASK);
+        p.end = end;
         p.scale = 1.0f / sqrtf((float)size);
     }
-    if (THREAD < ATTENTION_QUERIES)
+    if (THREAD < ATTENTION_QUERIES) {
         p.states[THREAD] = {HIDDEN, 0.0f};
-    const float *q = row_at(INPUT(0), tile.row(source)) + tile.head(source) * size;
+        p.ends[THREAD] = a.attr.causal ? min(end, past_keys + tile.row(THREAD) - tile.first_row + 1) : end;
+    }
+    const float *q = row_at(INPUT(SLOT_Q), tile.row(source)) + tile.head(source) * size;
     UNROLL for (int i = 0; i < ATTENTION_MAX_HEAD / 32; i++)
         if (i * 32 < size)
             tiles.set_query(query, i * 32 + THREAD % 8 * 4, load_four<ALIGNED>(q, i * 32 + THREAD % 8 * 4, size));
@@ -298,14 +309,14 @@ FUNCTION void attend(PARAMETERS, attention_split split, float *scratch, bfloat *
             totals[i / 8][i % 8] *= p.factors[i / 8 * 8 + LANE_ROW];
         tiles.add_values(values, first, totals);
     }
-    store_totals<ALIGNED>(work, constants, a, split, scratch, narrow, kept_tile, p, totals);
+    store_totals<ALIGNED>(work, constants, a, split, scratch, kept_tile, p, totals);
 }
 
 #define ATTENTION_KERNEL(name, TILES, ALIGNED, BLOCKS_AT_ONCE)                                               \
     KERNEL __launch_bounds__(ATTENTION_THREADS, BLOCKS_AT_ONCE)                                              \
-        name(PARAMETERS, attention_split split, float *scratch, bfloat *narrow)                              \
+        name(PARAMETERS, attention_split split, float *scratch)                              \
     {                                                                                                        \
-        attend<TILES, ALIGNED>(work, constants, a, split, scratch, narrow);                                  \
+        attend<TILES, ALIGNED>(work, constants, a, split, scratch);                                  \
     }
 
 ATTENTION_KERNEL(pirun_attention_f32_ragged, in_float32, false, 1)
@@ -314,7 +325,7 @@ ATTENTION_KERNEL(pirun_attention_bf16_ragged, on_tensor_cores, false, 1)
 ATTENTION_KERNEL(pirun_attention_bf16, on_tensor_cores, true, 2)
 
 /* GROUP_X is the row, and each thread has one column. */
-KERNEL pirun_merge(PARAMETERS, attention_split split, float *scratch, bfloat *narrow)
+KERNEL pirun_merge(PARAMETERS, attention_split split, float *scratch)
 {
     int col = GROUP_Y * THREADS + THREAD;
     if (GROUP_X >= OUTPUT_ROWS || col >= a.out.cols)
@@ -322,12 +333,12 @@ KERNEL pirun_merge(PARAMETERS, attention_split split, float *scratch, bfloat *na
     const softmax *states = part_states(a, split, scratch);
     float largest = HIDDEN, total = 0.0f, result = 0.0f;
     _Pragma("unroll 8") for (int part = 0; part < split.parts; part++)
-        largest = fmaxf(largest, states[part_index(a, split, part, GROUP_X, col / a.head_size)].largest);
+        largest = fmaxf(largest, states[part_index(a, split, part, GROUP_X, col / a.attr.head_size)].largest);
     _Pragma("unroll 8") for (int part = 0; part < split.parts; part++) {
-        softmax s = states[part_index(a, split, part, GROUP_X, col / a.head_size)];
+        softmax s = states[part_index(a, split, part, GROUP_X, col / a.attr.head_size)];
         float factor = expf(s.largest - largest);
         total += factor * s.total;
         result += factor * scratch[(part * split.rows + GROUP_X) * a.out.cols + col];
     }
-    store_result(work, a, narrow, GROUP_X, col, result / total);
+    store_result(work, a, GROUP_X, col, result / total);
 }

@@ -33,7 +33,8 @@ static bool identify(int index, cuda_device *d, pirun_error *err)
                           .replays = true,
                           .inexact_variants = true,
                           .linear_precisions = 1U << PRECISION_BF16,
-                          .attention_precisions = 1U << PRECISION_BF16};
+                          .attention_precisions = 1U << PRECISION_BF16,
+                          .fusion_option = "cuda.fuse_launches"};
     char name[200] = "";
     int major, minor, integrated;
     if (!DRIVER(err, cuDeviceGet, &d->handle, index) ||
@@ -111,7 +112,6 @@ static void resolve_options(cuda_device *d)
     d->workspace_bytes = (size_t)option_number(options, "cuda.workspace_mb") * MIB;
     d->row_bucket = option_number(options, "cuda.row_bucket");
     d->widens_at_load = option_flag(options, "cuda.widen_at_load");
-    d->wants_fusion = option_flag(options, "cuda.fuse_launches");
 }
 
 static bool start_up(cuda_device *d, arena *memory, pirun_error *err)
@@ -134,30 +134,35 @@ static device *cuda_open(const device_info *info, const device_settings *setting
     return NULL;
 }
 
-/* Only bfloat16 is fused; in float32 the products take nearly all the time. */
-static bool check_fusion(cuda_device *d, pirun_error *why)
+/* A linear that cuBLASLt could do alone would need a kernel more. */
+static bool can_write_bf16(const node *n)
 {
-    if (!d->wants_fusion)
-        return true;
-    d->fuses = cuda_check_fusion(d, why);
-    if (!d->fuses && d->base.settings.strict)
-        return fail_in(why, "its launches cannot be fused (set cuda.fuse_launches=false)");
-    if (!d->fuses)
-        log_warning(d->base.settings.log, "launches cannot be fused on %s: %s. They run apart instead",
-                    d->base.info.name, why->message);
-    d->wants_fusion = false;
-    return true;
+    if (n->op == OP_LINEAR)
+        return n->attr.activation != ACTIVATION_NONE || n->in[LINEAR_GAIN];
+    return n->op == OP_ATTENTION || is_fusable_norm(n);
+}
+
+static bool has_product(const node *n)
+{
+    weight_format format = n->weights->format;
+    if (n->attr.precision == PRECISION_BF16)
+        return format == FORMAT_BF16;
+    return n->attr.precision == PRECISION_F32 && (format == FORMAT_AS_STORED || format == FORMAT_BF16);
 }
 
 static bool cuda_supports(device *base, const node *n, pirun_error *why)
 {
-    if (n->op == OP_ATTENTION && n->head_size > ATTENTION_MAX_HEAD)
-        return fail(why, PIRUN_UNSUPPORTED, "its heads are %d wide, and the kernel takes %d at most", n->head_size,
+    (void)base;
+    if (n->op == OP_ATTENTION && n->attr.head_size > ATTENTION_MAX_HEAD)
+        return fail(why, PIRUN_UNSUPPORTED, "its heads are %d wide, and the kernel takes %d at most", n->attr.head_size,
                     ATTENTION_MAX_HEAD);
     if (n->op == OP_LINEAR && (int64_t)n->weights->rows * n->weights->cols > INT_MAX / 2)
         return fail(why, PIRUN_UNSUPPORTED, "its matrix has more than 2^30 weights");
-    if (n->precision == PRECISION_BF16 && !check_fusion((cuda_device *)base, why))
-        return false;
+    if (n->op == OP_LINEAR && !has_product(n))
+        return fail(why, PIRUN_UNSUPPORTED, "it has no %s product for %s weights", PRECISION_NAMES[n->attr.precision],
+                    FORMAT_NAMES[n->weights->format]);
+    if (n->attr.type != DTYPE_F32 && !can_write_bf16(n))
+        return fail(why, PIRUN_UNSUPPORTED, "its kernel writes float32 only");
     return n->op == OP_LINEAR || n->op == OP_ATTENTION || gpu_row_kernel(n->op) ||
            fail(why, PIRUN_UNSUPPORTED, "it has no such kernel");
 }
@@ -184,7 +189,9 @@ static bool load(cuda_prepared *p, arena *memory, pirun_error *err)
     for (int i = 0; ok && i < layout->launch_count; i++)
         if (layout->launches[i].device == p->base.device && layout->launches[i].node->op == OP_LINEAR)
             ok = cuda_plan_product(p, i, memory, err);
-    return ok && (!p->device->fuses || cuda_plan_fusion(p, err));
+    if (ok && p->device->base.fuses)
+        cuda_plan_joins(p);
+    return ok;
 }
 
 static prepared *cuda_prepare(const device *d, const plan *layout, arena *memory, pirun_error *err)

@@ -1,11 +1,9 @@
 /* Puts a range of launches on a queue's stream. Grids are for the rounded variables; kernels read the true ones. */
 #include "device/cuda/internal.h"
 
-_Static_assert(FINISH_GELU == (int)ACTIVATION_GELU && FINISH_SILU == (int)ACTIVATION_SILU &&
-                   FINISH_GATED_GELU == (int)ACTIVATION_GATED_GELU,
-               "sizes.cu has these values");
+_Static_assert((int)TYPE_BF16 == DTYPE_BF16, "as in sizes.cu");
 
-enum { MAX_KEY_PARTS = 16, MAX_EXTRA_ARGUMENTS = 4 };
+enum { MAX_KEY_PARTS = 16, MAX_EXTRA_ARGUMENTS = 3 };
 
 typedef struct {
     int x, y, z, threads;
@@ -18,9 +16,7 @@ typedef struct {
     const launch *launch;
     const int *rounded;
     int index, rows;
-    CUdeviceptr narrow;     /* where its result goes in bfloat16, or 0 */
-    bool operand_is_narrow; /* the last launch wrote it so */
-    bool takes_over;        /* the last launch left work to it */
+    bool takes_over; /* the last launch left work to it */
     bool hands_over;
 } task;
 
@@ -56,7 +52,7 @@ static bool enqueue_norm(const task *t, pirun_error *err)
     gpu_arguments linear = t->takes_over ? gpu_arguments_of(t->launch - 1) : (gpu_arguments){0};
     CUdeviceptr sums = t->takes_over ? t->queue->scratch[SCRATCH_SUMS] : 0;
     return start_on(t, t->device->kernels[KERNEL_FUSED_NORM], row_grid(t, t->launch), t->launch,
-                    (extras){{&centered, &linear, &sums, &t->narrow}}, err);
+                    (extras){{&centered, &linear, &sums}}, err);
 }
 
 /* A thread for each column, as this launch is all latency. */
@@ -87,43 +83,44 @@ static bool widen_weights(const task *t, const matrix *m, pirun_error *err)
 static bool enqueue_linear(const task *t, pirun_error *err)
 {
     const launch *l = t->launch;
-    if ((is_bf16_linear(l) && !t->operand_is_narrow && !narrow_operand(t, err)) ||
-        (needs_widening(t->device, l->node->weights) && !widen_weights(t, l->node->weights, err)) ||
+    if ((needs_narrowing(l) && !narrow_operand(t, err)) ||
+        (needs_widening(t->device, l) && !widen_weights(t, l->node->weights, err)) ||
         !cuda_multiply(t->queue, t->index, t->rows, err))
         return false;
     return t->queue->prepared->notes[t->index].direct || t->hands_over ||
            start_on(t, t->device->kernels[KERNEL_FINISH], row_grid(t, l), l,
-                    (extras){{&t->queue->scratch[SCRATCH_SUMS], &t->narrow}}, err);
+                    (extras){{&t->queue->scratch[SCRATCH_SUMS]}}, err);
 }
 
 /* With too few queries for the device, the keys are divided so that about every multiprocessor has a block. */
 static grid attention_grid(const cuda_device *d, const launch *l, int variant, const int *rounded,
                            attention_split *split)
 {
-    const node *n = l->node;
-    int rows = MAX(1, extent_value(l->out.rows, rounded)), segment = n->block ? n->block : rows;
-    int kv_cols = l->in[ATTENTION_K].cols;
-    int tiles = CEIL_DIV(extent_value(l->in[ATTENTION_PAST_K].rows, rounded) + segment, ATTENTION_KEYS);
-    grid g = {CEIL_DIV(rows, segment) * CEIL_DIV(segment * (n->cols / kv_cols), ATTENTION_QUERIES),
-              kv_cols / n->head_size, .threads = ATTENTION_THREADS};
+    attention_bounds bounds = gpu_attention_bounds(l, rounded);
+    int query_tiles = CEIL_DIV(bounds.stacked_queries, ATTENTION_QUERIES);
+    int tiles = CEIL_DIV(bounds.keys, ATTENTION_KEYS);
+    grid g = {bounds.segments * query_tiles, bounds.kv_heads, .threads = ATTENTION_THREADS};
     int most_parts = MAX(1, MIN(MAX_KEY_PARTS, 3 * d->multiprocessors / 2 / (g.x * g.y)));
     int tiles_per_part = variant == KEYS_WHOLE ? tiles : CEIL_DIV(tiles, most_parts);
     g.z = CEIL_DIV(tiles, tiles_per_part);
-    *split = (attention_split){g.z, tiles_per_part * ATTENTION_KEYS, rows};
+    *split = (attention_split){.parts = g.z,
+                               .keys_per_part = tiles_per_part * ATTENTION_KEYS,
+                               .rows = extent_value(l->out.rows, rounded),
+                               .tiles = query_tiles};
     return g;
 }
 
 static bool enqueue_attention(const task *t, pirun_error *err)
 {
     const launch *l = t->launch;
-    bool aligned = l->node->head_size % 4 == 0 && view_is_aligned(l->out);
+    bool aligned = l->node->attr.head_size % 4 == 0 && view_is_aligned(l->out);
     for (int slot = ATTENTION_Q; slot < ATTENTION_MASK; slot++)
-        aligned = aligned && view_is_aligned(l->in[slot]);
-    int kernel = l->node->precision == PRECISION_BF16 ? KERNEL_ATTENTION_BF16_RAGGED : KERNEL_ATTENTION_F32_RAGGED;
+        aligned = aligned && (slot == ATTENTION_SEGMENTS || view_is_aligned(l->in[slot]));
+    int kernel = l->node->attr.precision == PRECISION_BF16 ? KERNEL_ATTENTION_BF16_RAGGED : KERNEL_ATTENTION_F32_RAGGED;
     attention_split split;
     grid g = attention_grid(t->device, l, l->variant, t->rounded, &split), merge = row_grid(t, l);
     merge.y = CEIL_DIV(l->out.cols, merge.threads);
-    extras extra = {{&split, &t->queue->scratch[SCRATCH_SUMS], &t->narrow}};
+    extras extra = {{&split, &t->queue->scratch[SCRATCH_SUMS]}};
     return start_on(t, t->device->kernels[kernel + aligned], g, l, extra, err) &&
            (split.parts == 1 || start_on(t, t->device->kernels[KERNEL_MERGE], merge, l, extra, err));
 }
@@ -137,7 +134,7 @@ static bool enqueue_task(const task *t, pirun_error *err)
         return enqueue_attention(t, err);
     if (op == OP_ROPE && (t->hands_over || t->takes_over))
         return t->hands_over || enqueue_rope_pair(t, err);
-    if (t->narrow)
+    if (t->launch->out.type == DTYPE_BF16)
         return enqueue_norm(t, err);
     return start_on(t, t->device->row_kernels[op], row_grid(t, t->launch), t->launch, (extras){0}, err);
 }
@@ -147,15 +144,10 @@ bool cuda_enqueue(const cuda_queue *q, int first, int count, const int *rounded,
     const cuda_prepared *p = q->prepared;
     task t = {q, p->device, .rounded = rounded};
     for (t.index = first; t.index < first + count; t.index++) {
-        const launch_notes *notes = &p->notes[t.index];
-        int following = first + count - t.index - 1;
         t.launch = &p->base.plan->launches[t.index];
         t.rows = extent_value(t.launch->out.rows, rounded);
-        t.operand_is_narrow = t.narrow != 0;
-        t.narrow = notes->narrows && following >= 1 ? q->scratch[SCRATCH_NARROW] : 0;
         t.takes_over = t.hands_over;
-        /* A norm takes over only when it narrows, which needs the product after it. */
-        t.hands_over = notes->joins && following >= (t.launch->node->op == OP_LINEAR ? 2 : 1);
+        t.hands_over = p->notes[t.index].joins && t.index + 1 < first + count;
         if (t.rows > 0 && !enqueue_task(&t, err))
             return false;
     }
@@ -164,7 +156,7 @@ bool cuda_enqueue(const cuda_queue *q, int first, int count, const int *rounded,
 
 static size_t attention_scratch(const cuda_device *d, const launch *l, const buckets *b)
 {
-    size_t most = 0, per_row = (size_t)l->out.cols + 2 * (size_t)(l->out.cols / l->node->head_size);
+    size_t most = 0, per_row = (size_t)l->out.cols + 2 * (size_t)(l->out.cols / l->node->attr.head_size);
     int rounded[GRAPH_VARIABLES];
     buckets_round(b, (int[GRAPH_VARIABLES]){0}, rounded);
     do {
@@ -186,8 +178,8 @@ void cuda_scratch_sizes(const cuda_device *d, const plan *p, size_t sizes[SCRATC
             needs[SCRATCH_SUMS] = attention_scratch(d, l, &b);
         if (m) {
             needs[SCRATCH_SUMS] = rows * (size_t)m->rows * sizeof(float);
-            needs[SCRATCH_NARROW] = is_bf16_linear(l) ? rows * (size_t)m->cols * sizeof(uint16_t) : 0;
-            needs[SCRATCH_WEIGHTS] = needs_widening(d, m) ? (size_t)m->rows * (size_t)m->cols * sizeof(float) : 0;
+            needs[SCRATCH_NARROW] = needs_narrowing(l) ? rows * (size_t)m->cols * sizeof(uint16_t) : 0;
+            needs[SCRATCH_WEIGHTS] = needs_widening(d, l) ? (size_t)m->rows * (size_t)m->cols * sizeof(float) : 0;
             needs[SCRATCH_CUBLAS] = d->workspace_bytes;
         }
         for (int i = 0; l->device == &d->base && i < SCRATCH_COUNT; i++)

@@ -1,7 +1,7 @@
 /* The kernels around cuBLASLt's products. GROUP_X is the row.
  *
- * `sums` is a product before its bias, activation, gain and residual. `narrow` is the next product's operand in
- * bfloat16; a kernel that is given it writes there instead of to its output. Both are dense.
+ * `sums` is a product before its bias, activation, gain and residual, and is dense. These kernels can write their
+ * value in bfloat16.
  *
  * A thread's columns are THREADS apart. It reads them all before it writes any, so that its loads overlap. */
 
@@ -10,10 +10,15 @@
 
 enum { HELD_OF_CHUNK = GPU_CHUNK / GPU_MAX_THREADS, HELD_OF_ROW = FUSED_NORM_MAX_COLS / GPU_MAX_THREADS };
 
-FUNCTION void store_result(float *work, const gpu_arguments &a, bfloat *narrow, int row, int col, float value)
+FUNCTION bfloat *narrow_row(float *work, const gpu_arguments &a, int row)
 {
-    if (narrow)
-        narrow[row * a.out.cols + col] = to_bfloat(value);
+    return (bfloat *)(work + a.out.offset) + row * a.out.stride;
+}
+
+FUNCTION void store_result(float *work, const gpu_arguments &a, int row, int col, float value)
+{
+    if (a.attr.type == TYPE_BF16)
+        narrow_row(work, a, row)[col] = to_bfloat(value);
     else
         OUTPUT_ROW(row)[col] = value;
 }
@@ -29,7 +34,7 @@ FUNCTION void read_held(PARAMETERS, int slot, int first, float absent, float (&v
 
 template <int COUNT> FUNCTION void finish_held(PARAMETERS, const float *sums, int first, float (&values)[COUNT])
 {
-    bool gated = a.activation == FINISH_GATED_GELU;
+    bool gated = a.attr.gated;
     const float *row = sums + (size_t)GROUP_X * a.out.cols * (gated ? 2 : 1);
     float bias[COUNT], gain[COUNT], residual[COUNT], up[COUNT];
     EACH_HELD (j, i, COUNT, first) {
@@ -40,25 +45,23 @@ template <int COUNT> FUNCTION void finish_held(PARAMETERS, const float *sums, in
     read_held(work, constants, a, 2, first, 1.0f, gain);
     read_held(work, constants, a, 3, first, 0.0f, residual);
     EACH_HELD (j, i, COUNT, first) {
-        float y = values[j] + bias[j];
-        if (a.activation)
-            y = a.activation == FINISH_SILU ? silu_of(y) : gelu_of(y) * up[j];
+        float y = activate(a.attr.activation, values[j] + bias[j]) * up[j];
         values[j] = fmaf(y, gain[j], residual[j]);
     }
 }
 
-KERNEL pirun_finish(PARAMETERS, const float *sums, bfloat *narrow)
+KERNEL pirun_finish(PARAMETERS, const float *sums)
 {
     if (GROUP_X >= OUTPUT_ROWS)
         return;
     float values[HELD_OF_CHUNK];
     finish_held(work, constants, a, sums, GROUP_Y * GPU_CHUNK, values);
     EACH_HELD (j, i, HELD_OF_CHUNK, GROUP_Y * GPU_CHUNK)
-        store_result(work, a, narrow, GROUP_X, i, values[j]);
+        store_result(work, a, GROUP_X, i, values[j]);
 }
 
 /* Either norm, adding up in the order of those in rows.cl. Given `sums`, it first finishes the linear that it reads. */
-KERNEL pirun_fused_norm(PARAMETERS, int centered, const gpu_arguments linear, const float *sums, bfloat *narrow)
+KERNEL pirun_fused_norm(PARAMETERS, int centered, const gpu_arguments linear, const float *sums)
 {
     SHARED float shares[GPU_MAX_THREADS + GPU_MIN_THREADS];
     if (GROUP_X >= OUTPUT_ROWS)
@@ -72,15 +75,15 @@ KERNEL pirun_fused_norm(PARAMETERS, int centered, const gpu_arguments linear, co
         read_held(work, constants, a, 0, 0, 0.0f, x);
     EACH_HELD (j, i, HELD_OF_ROW, 0) {
         if (sums)
-            store_result(work, linear, nullptr, GROUP_X, i, x[j]);
+            store_result(work, linear, GROUP_X, i, x[j]);
         sum += x[j];
     }
     float mean = centered ? group_sum(sum, shares) / (float)a.out.cols : 0.0f;
     EACH_HELD (j, i, HELD_OF_ROW, 0)
         squares += (x[j] - mean) * (x[j] - mean);
-    float scale = norm_scale(squares, a.out.cols, shares);
+    float scale = norm_scale(squares, a.out.cols, a.attr.epsilon, shares);
     EACH_HELD (j, i, HELD_OF_ROW, 0)
-        store_result(work, a, narrow, GROUP_X, i, (x[j] - mean) * scale * gain[j] + shift[j]);
+        store_result(work, a, GROUP_X, i, (x[j] - mean) * scale * gain[j] + shift[j]);
 }
 
 /* Queries and keys in one launch. Without the bound, a compiler could take more registers than such a block has. */
@@ -92,7 +95,7 @@ KERNEL __launch_bounds__(GPU_CHUNK) pirun_rope_pair(PARAMETERS, const gpu_argume
         rope_chunk(work, constants, second);
 }
 
-/* For a product whose operand's own kernel could not write it in bfloat16. Here `a.out` is that operand too. */
+/* For a bfloat16 product of a float32 value. Here `a.out` is that value too, and `narrow` is dense. */
 KERNEL pirun_narrow(PARAMETERS, bfloat *narrow)
 {
     if (GROUP_X >= OUTPUT_ROWS)
@@ -100,7 +103,7 @@ KERNEL pirun_narrow(PARAMETERS, bfloat *narrow)
     float values[HELD_OF_CHUNK];
     read_held(work, constants, a, 0, GROUP_Y * GPU_CHUNK, 0.0f, values);
     EACH_HELD (j, i, HELD_OF_CHUNK, GROUP_Y * GPU_CHUNK)
-        store_result(work, a, narrow, GROUP_X, i, values[j]);
+        narrow[GROUP_X * a.out.cols + i] = to_bfloat(values[j]);
 }
 
 /* For a float32 product with 16-bit weights. */

@@ -44,7 +44,6 @@ typedef struct {
     size_t workspace_bytes;
     int row_bucket;
     bool widens_at_load;
-    bool wants_fusion, fuses; /* the first gives way to the second once fusion has been checked */
 } cuda_device;
 
 /* All that cuBLASLt is told about a product, except its row count and addresses. It is compared as bytes. */
@@ -70,15 +69,14 @@ typedef struct product {
 /* What is decided about a launch in advance. Joining takes effect only within the range of one `run`. */
 typedef struct {
     const product *product;
-    bool direct;  /* cuBLASLt does all of the linear, so there is nothing to finish */
-    bool narrows; /* only the next launch reads it, in bfloat16, so it may be written like that */
-    bool joins;   /* the next launch's kernel can do its remaining work too */
+    bool direct; /* cuBLASLt does all of the linear, so there is nothing to finish */
+    bool joins;  /* the next launch's kernel can do its remaining work too */
 } launch_notes;
 
 /* A queue's memory besides the plan's. Each holds its contents from one launch to the next at most. */
 typedef enum { SCRATCH_SUMS, SCRATCH_NARROW, SCRATCH_WEIGHTS, SCRATCH_CUBLAS, SCRATCH_COUNT } scratch_id;
 
-/* The values that the host uses for each variable: multiples of `step`, and the limit. */
+/* How each variable is rounded, for one request: to a multiple of `step`, or to `limit`. */
 typedef struct {
     int step[GRAPH_VARIABLES], limit[GRAPH_VARIABLES];
 } buckets;
@@ -139,11 +137,8 @@ bool cuda_plan_product(cuda_prepared *p, int index, arena *memory, pirun_error *
 bool cuda_multiply(const cuda_queue *q, int index, int rows, pirun_error *err);
 bool cuda_warm_products(const cuda_queue *q, pirun_error *err);
 
-/* fusion.c */
-bool cuda_plan_fusion(cuda_prepared *p, pirun_error *err);
-
-/* fusion_check.c: whether joined launches give what they give apart. The start-up check sees only single ones. */
-bool cuda_check_fusion(cuda_device *d, pirun_error *why);
+/* joins.c */
+void cuda_plan_joins(cuda_prepared *p);
 
 /* enqueue.c */
 void cuda_scratch_sizes(const cuda_device *d, const plan *p, size_t sizes[SCRATCH_COUNT]);
@@ -159,16 +154,27 @@ bool cuda_time_replay(queue *q, const int *launches, int count, const int *varia
 
 static inline bool is_bf16_linear(const launch *l)
 {
-    return l->node->op == OP_LINEAR && l->node->precision == PRECISION_BF16;
+    return reads_in_bf16(l->node, 0);
 }
 
-/* Whether each product needs a float32 copy of the matrix first. */
-static inline bool needs_widening(const cuda_device *d, const matrix *m)
+/* Whether a product needs a bfloat16 copy of its left side first. */
+static inline bool needs_narrowing(const launch *l)
 {
-    return m->precision != PRECISION_BF16 && cuda_weight_type(d, m) != DTYPE_F32;
+    return is_bf16_linear(l) && l->in[0].type != DTYPE_BF16;
 }
 
-/* Whether every row starts on a multiple of 16 bytes. */
+/* Whether it needs a float32 copy of its matrix first. */
+static inline bool needs_widening(const cuda_device *d, const launch *l)
+{
+    return !is_bf16_linear(l) && cuda_weight_type(d, l->node->weights) != DTYPE_F32;
+}
+
+static inline bool is_fusable_norm(const node *n)
+{
+    return (n->op == OP_RMS_NORM || n->op == OP_LAYER_NORM) && n->cols <= FUSED_NORM_MAX_COLS;
+}
+
+/* Whether every row starts on a multiple of four elements. */
 static inline bool view_is_aligned(view v)
 {
     return (v.offset | (size_t)v.stride) % 4 == 0;

@@ -63,8 +63,8 @@ static bool build(const cuda_device *d, const char *source, arena *memory, bytes
 
 static const void *find_or_build(const cuda_device *d, arena *memory, pirun_error *err)
 {
-    const char *source = arena_format(memory, err, "%s%s%s%s%s%s%s", prelude_cu, arguments_cl, sizes_cu, common_cl,
-                                      rows_cl, fused_cu, attention_cu);
+    const char *source = arena_format(memory, err, "%s%s%s%s%s%s%s%s", prelude_cu, attributes_cl, arguments_cl,
+                                      sizes_cu, common_cl, rows_cl, fused_cu, attention_cu);
     if (!source)
         return NULL;
     text key = text_format("sm_%d|%s|%" PRIx64, d->capability, d->base.info.driver,

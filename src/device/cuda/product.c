@@ -5,9 +5,9 @@
 #include "device/cuda/internal.h"
 
 /* Of every row, in bytes. No algorithm needs more than 16. */
-static int alignment_of(size_t offset, int stride, size_t element)
+static int alignment_of(view v)
 {
-    size_t bits = (offset | (size_t)stride) * element | 16;
+    size_t bits = v.offset * sizeof(float) | (size_t)v.stride * dtype_size(v.type) | 16;
     return (int)(bits & -bits);
 }
 
@@ -15,15 +15,16 @@ static int alignment_of(size_t offset, int stride, size_t element)
 static bool can_be_direct(const launch *l)
 {
     view residual = l->in[LINEAR_RESIDUAL];
-    return l->node->activation == ACTIVATION_NONE && !l->in[LINEAR_GAIN].cols && l->in[LINEAR_BIAS].offset % 4 == 0 &&
-           (!residual.cols || extent_equal(residual.rows, l->out.rows));
+    return l->node->attr.activation == ACTIVATION_NONE && !l->in[LINEAR_GAIN].cols &&
+           l->in[LINEAR_BIAS].offset % 4 == 0 && (!residual.cols || extent_equal(residual.rows, l->out.rows));
 }
 
 static product_shape shape_of(const launch *l, bool direct)
 {
     const matrix *m = l->node->weights;
     bool is_bf16 = is_bf16_linear(l);
-    view x = is_bf16 ? (view){.stride = m->cols} : l->in[0], out = direct ? l->out : (view){.stride = m->rows};
+    view x = needs_narrowing(l) ? (view){.stride = m->cols, .type = DTYPE_BF16} : l->in[0];
+    view out = direct ? l->out : (view){.stride = m->rows};
     view residual = direct ? l->in[LINEAR_RESIDUAL] : (view){0}, c = residual.cols ? residual : out;
     return (product_shape){.is_bf16 = is_bf16,
                            .outputs = m->rows,
@@ -32,9 +33,9 @@ static product_shape shape_of(const launch *l, bool direct)
                            .x_stride = x.stride,
                            .residual_stride = residual.stride,
                            .out_stride = out.stride,
-                           .x_alignment = alignment_of(x.offset, x.stride, is_bf16 ? 2 : 4),
-                           .residual_alignment = alignment_of(c.offset, c.stride, 4),
-                           .out_alignment = alignment_of(out.offset, out.stride, 4)};
+                           .x_alignment = alignment_of(x),
+                           .residual_alignment = alignment_of(c),
+                           .out_alignment = alignment_of(out)};
 }
 
 typedef struct {
@@ -76,9 +77,10 @@ static bool describe(const product_shape *s, int rows, CUdeviceptr bias, descrip
 static bool state_limits(const cuda_device *d, const product_shape *s, cublasLtMatmulPreferenceOpaque_t *preference,
                          pirun_error *err)
 {
+    view weights = {.stride = s->terms, .type = s->is_bf16 ? DTYPE_BF16 : DTYPE_F32};
     return CUBLAS(err, cublasLtMatmulPreferenceInit_internal, preference, sizeof *preference) &&
            PREFER(MAX_WORKSPACE_BYTES, uint64_t, d->workspace_bytes) &&
-           PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(0, s->terms, s->is_bf16 ? 2 : 4)) &&
+           PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(weights)) &&
            PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, s->x_alignment) &&
            PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, s->residual_alignment) &&
            PREFER(MIN_ALIGNMENT_D_BYTES, uint32_t, s->out_alignment);
@@ -191,8 +193,8 @@ bool cuda_multiply(const cuda_queue *q, int index, int rows, pirun_error *err)
         return fail(err, PIRUN_INTERNAL_ERROR, "no product of %d rows was planned", rows);
 
     const matrix *m = l->node->weights;
-    CUdeviceptr weights = needs_widening(p->device, m) ? q->scratch[SCRATCH_WEIGHTS] : p->weights[m->id];
-    CUdeviceptr x = s->is_bf16 ? q->scratch[SCRATCH_NARROW] : address_of(q, l->in[0]);
+    CUdeviceptr weights = needs_widening(p->device, l) ? q->scratch[SCRATCH_WEIGHTS] : p->weights[m->id];
+    CUdeviceptr x = needs_narrowing(l) ? q->scratch[SCRATCH_NARROW] : address_of(q, l->in[0]);
     CUdeviceptr out = notes->direct ? address_of(q, l->out) : q->scratch[SCRATCH_SUMS];
     CUdeviceptr residual = s->residual_stride ? address_of(q, l->in[LINEAR_RESIDUAL]) : out;
     float alpha = 1, beta = s->residual_stride ? 1 : 0;

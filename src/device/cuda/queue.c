@@ -42,7 +42,7 @@ static bool enqueue_recording(const void *job, pirun_error *err)
     return cuda_enqueue(r->queue, r->first, r->count, r->rounded, err);
 }
 
-/* Every bucket is captured at once, so that no later prompt has to wait for its own. */
+/* Every bucket is captured at once, so that no later prompt or batch size has to wait for its own. */
 static bool record_all_buckets(cuda_queue *q, const recording *wanted, pirun_error *err)
 {
     recording r = *wanted;
@@ -85,10 +85,10 @@ bool cuda_run(queue *base, int first_launch, int count, const int *variables, pi
 {
     cuda_queue *q = (cuda_queue *)base;
     recording wanted = {q, first_launch, count};
-    for (int v = 0; v < GRAPH_VARIABLES; v++)
-        if (variables[v] < 0 || variables[v] > q->prepared->buckets.limit[v])
-            return fail(err, PIRUN_INTERNAL_ERROR, "variable %d is %d, past its limit", v, variables[v]);
     buckets_round(&q->prepared->buckets, variables, wanted.rounded);
+    for (int v = 0; v < GRAPH_VARIABLES; v++)
+        if (variables[v] < 0 || variables[v] > wanted.rounded[v])
+            return fail(err, PIRUN_INTERNAL_ERROR, "variable %d is %d, past its limit", v, variables[v]);
     return cuda_enter(q->prepared->device, err) && cuda_leave(run_range(q, &wanted, err));
 }
 

@@ -10,8 +10,7 @@ enum {
     ATTENTION_MAX_HEAD = 256
 };
 
-/* A linear's activation, as in graph.h. */
-enum { FINISH_GELU = 1, FINISH_SILU, FINISH_GATED_GELU };
+enum { TYPE_BF16 = 1 }; /* as in dtype.h */
 
 /* With few queries the keys are divided into parts, each with blocks of its own, and pirun_merge joins their results.
  * For each part, row and head, the scratch memory has an unscaled result. Then follow as many pairs of the largest
@@ -19,4 +18,5 @@ enum { FINISH_GELU = 1, FINISH_SILU, FINISH_GATED_GELU };
 typedef struct {
     int parts, keys_per_part;
     int rows; /* that each part has room for */
+    int tiles; /* of queries, that the grid has for each segment */
 } attention_split;

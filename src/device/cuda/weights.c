@@ -7,7 +7,7 @@ enum { PIECE = 512 };
 
 dtype cuda_weight_type(const cuda_device *d, const matrix *m)
 {
-    return m->precision == PRECISION_BF16 ? DTYPE_BF16 : d->widens_at_load ? DTYPE_F32 : m->type;
+    return m->format == FORMAT_BF16 ? DTYPE_BF16 : d->widens_at_load ? DTYPE_F32 : m->type;
 }
 
 static size_t row_bytes(const cuda_device *d, const matrix *m)

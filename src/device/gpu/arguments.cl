@@ -1,14 +1,19 @@
-/* What every GPU kernel is told about its launch. The host includes this file too, so it holds only 32-bit ints. */
+/* What every GPU kernel is told about its launch. The host includes this file too, so it holds only 32-bit numbers. */
 
-/* A plan's `view`. It has rows + rows_per[0] * variable 0 + rows_per[1] * variable 1 rows, or none if it is absent. */
+enum { GPU_VARIABLES = 3, GPU_OPERANDS = 7 };
+
+/* Attention's operands, as in graph.h. */
+enum { SLOT_Q, SLOT_K, SLOT_V, SLOT_SEGMENTS, SLOT_PAST_K, SLOT_PAST_V, SLOT_MASK };
+
+/* A plan's `view`. It has `rows`, and `rows_per` more for each unit of each variable; or none if it is absent. */
 typedef struct {
     int is_constant, offset, stride, cols;
-    int rows, rows_per[2];
+    int rows, rows_per[GPU_VARIABLES];
 } gpu_view;
 
 typedef struct {
-    gpu_view out, in[6];
-    int activation, head_size, block;
+    gpu_view out, in[GPU_OPERANDS];
+    node_attributes attr;
 } gpu_arguments;
 
 enum {

@@ -1,4 +1,4 @@
-/* What all kernels use. It follows arguments.cl, and these macros from the back end:
+/* What all kernels use. It follows attributes.cl, arguments.cl, and these macros from the back end:
  *
  *                         OpenCL C                       CUDA
  *     KERNEL              __kernel void                  extern "C" __global__ void
@@ -23,7 +23,10 @@ typedef struct {
 FUNCTION int rows_of(GLOBAL const float *work, gpu_view v)
 {
     GLOBAL const int *variables = (GLOBAL const int *)work;
-    return v.rows + v.rows_per[0] * variables[0] + v.rows_per[1] * variables[1];
+    int rows = v.rows;
+    _Pragma("unroll") for (int i = 0; i < GPU_VARIABLES; i++)
+        rows += v.rows_per[i] * variables[i];
+    return rows;
 }
 
 FUNCTION operand operand_of(GLOBAL const float *work, GLOBAL const float *constants, gpu_view v)
@@ -56,4 +59,15 @@ FUNCTION float silu_of(float x)
 FUNCTION float gelu_of(float x)
 {
     return x / (1.0f + exp(-1.5957691216057308f * (x + 0.044715f * x * x * x)));
+}
+
+FUNCTION float activate(int activation, float x)
+{
+    return activation == ACTIVATION_GELU ? gelu_of(x) : activation == ACTIVATION_SILU ? silu_of(x) : x;
+}
+
+/* One number of attention's table, in the column SEGMENT_*. */
+FUNCTION int segment_field(operand table, int segment, int column)
+{
+    return (int)row_at(table, segment)[column];
 }

@@ -28,10 +28,10 @@ FUNCTION float group_sum(float value, LOCAL float *shares)
 }
 
 /* `squares` is this thread's share of the row's. */
-FUNCTION float norm_scale(float squares, int cols, LOCAL float *shares)
+FUNCTION float norm_scale(float squares, int cols, float epsilon, LOCAL float *shares)
 {
     float sum = group_sum(squares, shares);
-    return 1.0f / sqrt(sum / (float)cols + 1e-6f) + 0.0f * sum; /* NaN if the sum overflowed, not a row of zeros */
+    return 1.0f / sqrt(sum / (float)cols + epsilon) + 0.0f * sum; /* NaN if the sum overflowed, not a row of zeros */
 }
 
 FUNCTION void scale_row(PARAMETERS, float mean, LOCAL float *shares)
@@ -40,7 +40,7 @@ FUNCTION void scale_row(PARAMETERS, float mean, LOCAL float *shares)
     float squares = 0.0f;
     EACH_IN_ROW (i)
         squares += (x[i] - mean) * (x[i] - mean);
-    float scale = norm_scale(squares, a.out.cols, shares);
+    float scale = norm_scale(squares, a.out.cols, a.attr.epsilon, shares);
 
     GLOBAL const float *gain = repeated_row(INPUT(1), GROUP_X), *shift = repeated_row(INPUT(2), GROUP_X);
     EACH_IN_ROW (i)

@@ -1,8 +1,8 @@
 /* Attention with an online softmax: scores live only a tile at a time, in registers and local memory.
  *
  * The query heads that share a K/V head are stacked as rows, so they share each load of it. A group takes TILE_ROWS of
- * those queries and up to 4 * TILE_VECTORS columns of their results, and goes through the keys KEYS at a time. Tilings
- * differ only in ROWS and VECTORS, which leave the order of every sum alone.
+ * a segment's queries and up to 4 * TILE_VECTORS columns of their results, and goes through the keys KEYS at a time.
+ * Tilings differ only in ROWS and VECTORS, which leave the order of every sum alone.
  */
 
 #define KEYS (4 * ACROSS)
@@ -14,6 +14,7 @@
 #error "the queries and keys of a step do not fit"
 #endif
 
+/* The rows of K or V that a segment sees. */
 typedef struct {
     operand past, own;
 } sequence;
@@ -23,22 +24,47 @@ typedef struct {
     operand q, mask;
     sequence k, v;
     int head_size, stack, shared_head;
-    int first_row, first_query, queries; /* queries count from the block's first row */
+    int first_row, first_query, queries; /* queries count from the segment's first row */
     int keys, first_col;
 } task;
 
+FUNCTION operand rows_from(operand o, int first, int count)
+{
+    operand some = {row_at(o, first), o.stride, count, o.cols};
+    return some;
+}
+
+FUNCTION sequence sequence_of(operand past, operand own, operand table, int segment)
+{
+    sequence s = {
+        rows_from(past, segment_field(table, segment, SEGMENT_FIRST_PAST), segment_field(table, segment, SEGMENT_PAST_KEYS)),
+        rows_from(own, segment_field(table, segment, SEGMENT_FIRST_OWN), segment_field(table, segment, SEGMENT_OWN_KEYS))};
+    return s;
+}
+
 FUNCTION task task_of(PARAMETERS)
 {
-    task t = {INPUT(0), INPUT(5), {INPUT(3), INPUT(1)}, {INPUT(4), INPUT(2)}, a.head_size, a.out.cols / a.in[1].cols};
-    int block = a.block ? a.block : t.q.rows;
-    int tiles = (block * t.stack + TILE_ROWS - 1) / TILE_ROWS;
-    int slices = (a.head_size + 4 * TILE_VECTORS - 1) / (4 * TILE_VECTORS);
+    task t;
+    t.q = INPUT(SLOT_Q);
+    t.mask = INPUT(SLOT_MASK);
+    t.head_size = a.attr.head_size;
+    t.stack = a.out.cols / a.in[SLOT_K].cols;
+
+    int slices = (t.head_size + 4 * TILE_VECTORS - 1) / (4 * TILE_VECTORS);
     t.shared_head = GROUP_Y / slices;
     t.first_col = GROUP_Y % slices * 4 * TILE_VECTORS;
-    t.first_row = GROUP_X / tiles * block;
+
+    operand table = INPUT(SLOT_SEGMENTS);
+    int tiles = (min(a.attr.most_queries, t.q.rows) * t.stack + TILE_ROWS - 1) / TILE_ROWS;
+    int segment = GROUP_X / tiles;
+    t.k = sequence_of(INPUT(SLOT_PAST_K), INPUT(SLOT_K), table, segment);
+    t.v = sequence_of(INPUT(SLOT_PAST_V), INPUT(SLOT_V), table, segment);
+    t.first_row = segment_field(table, segment, SEGMENT_FIRST_QUERY);
     t.first_query = GROUP_X % tiles * TILE_ROWS;
-    t.queries = block * t.stack;
-    t.keys = t.k.past.rows + block;
+    t.queries = segment_field(table, segment, SEGMENT_QUERIES) * t.stack;
+
+    /* A group past its segment's end stores nothing, but goes through one step to meet the barriers: see tiles.cl. */
+    t.keys = t.first_query < t.queries ? t.k.past.rows + t.k.own.rows : 1;
     return t;
 }
 
@@ -52,7 +78,7 @@ FUNCTION int query_offset(const task *t, int place, int stride)
 FUNCTION GLOBAL const float *key_head(const task *t, sequence s, int key)
 {
     key = min(key, t->keys - 1);
-    return (key < s.past.rows ? row_at(s.past, key) : row_at(s.own, t->first_row + key - s.past.rows)) +
+    return (key < s.past.rows ? row_at(s.past, key) : row_at(s.own, key - s.past.rows)) +
            t->shared_head * t->head_size;
 }
 
@@ -135,7 +161,9 @@ TILED_KERNEL pirun_attention(PARAMETERS)
         int4 hidden =
             (int4)(is_hidden(&t, key), is_hidden(&t, key + 1), is_hidden(&t, key + 2), is_hidden(&t, key + 3));
         UNROLLED (r, ROWS) {
-            float4 s = scores[r] = select(scores[r] * scale, (float4)-INFINITY, hidden);
+            int last_seen = a.attr.causal ? t.k.past.rows + (t.first_query + r * DOWN + MY_Y) / t.stack : t.keys;
+            int4 later = key + (int4)(0, 1, 2, 3) > last_seen;
+            float4 s = scores[r] = select(scores[r] * scale, (float4)-INFINITY, hidden | later);
             shares[r * GROUP + THREAD] = fmax(fmax(s.x, s.y), fmax(s.z, s.w));
         }
         BARRIER();

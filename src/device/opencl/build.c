@@ -5,7 +5,7 @@
 
 extern const char dialect_cl[], tiles_cl[];
 
-enum { SOURCE_PARTS = 5 };
+enum { SOURCE_PARTS = 6 };
 
 typedef struct {
     opencl_device *device;
@@ -99,7 +99,7 @@ static cl_program from_source(build *b, pirun_error *err)
 cl_program opencl_build(opencl_device *d, const char *source, const char *definitions, pirun_error *err)
 {
     const char *extra = option_text(d->base.settings.options, "opencl.build_options");
-    build b = {d, {dialect_cl, arguments_cl, common_cl, source == rows_cl ? "\n" : tiles_cl, source}};
+    build b = {d, {dialect_cl, attributes_cl, arguments_cl, common_cl, source == rows_cl ? "\n" : tiles_cl, source}};
     b.options = text_format("-cl-std=CL1.2 -w %s%s%s", definitions, extra[0] ? " " : "", extra);
     b.key = cache_key(&b);
     cl_program program = from_cache(&b);

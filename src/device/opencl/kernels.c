@@ -3,7 +3,6 @@
 
 extern const char linear_cl[], attention_cl[];
 
-_Static_assert(ACTIVATION_GELU == 1 && ACTIVATION_SILU == 2 && ACTIVATION_GATED_GELU == 3, "as in linear.cl");
 _Static_assert(DTYPE_F32 == 0 && DTYPE_BF16 == 1 && DTYPE_F16 == 2, "as in linear.cl");
 
 /* Tiles of 16 x 32, 32 x 32, 64 x 64 and 64 x 128 results. */
@@ -29,7 +28,7 @@ static int tile_cols(tiling t)
 static int attention_width(const node *n)
 {
     int width = 0;
-    while (width + 1 < ATTENTION_WIDTHS && tile_cols(ATTENTION_TILINGS[1]) << width < n->head_size)
+    while (width + 1 < ATTENTION_WIDTHS && tile_cols(ATTENTION_TILINGS[1]) << width < n->attr.head_size)
         width++;
     return width;
 }
@@ -133,8 +132,10 @@ static bool check_weights(const opencl_device *d, const matrix *m, pirun_error *
 bool opencl_supports(device *base, const node *n, pirun_error *why)
 {
     opencl_device *d = (opencl_device *)base;
-    if (n->precision != PRECISION_F32)
+    if (n->attr.precision != PRECISION_F32 || has_narrow_values(n))
         return fail(why, PIRUN_UNSUPPORTED, "OpenCL computes in f32 only");
+    if (n->op == OP_LINEAR && n->weights->format != FORMAT_AS_STORED)
+        return fail(why, PIRUN_UNSUPPORTED, "OpenCL keeps weights as they are stored");
     if (n->op == OP_LINEAR && !check_weights(d, n->weights, why))
         return false;
     kernel_family *family = &d->families[family_of(n)];
@@ -151,13 +152,12 @@ int opencl_variants(const device *d, const node *n)
     return count > 1 ? 1 + count : 1;
 }
 
-/* Query heads that share a K/V head are stacked, as if they were more rows. No tile spans two blocks. */
-static gpu_grid attention_grid(tiling t, const launch *l, int rows)
+/* No tile spans two segments. */
+static gpu_grid attention_grid(tiling t, const launch *l, const int *variables)
 {
-    const node *n = l->node;
-    int shared_cols = l->in[ATTENTION_K].cols, block = n->block ? n->block : rows;
-    return (gpu_grid){CEIL_DIV(rows, block) * CEIL_DIV(block * (n->cols / shared_cols), tile_rows(t)),
-                      shared_cols / n->head_size * CEIL_DIV(n->head_size, tile_cols(t))};
+    attention_bounds bounds = gpu_attention_bounds(l, variables);
+    return (gpu_grid){bounds.segments * CEIL_DIV(bounds.stacked_queries, tile_rows(t)),
+                      bounds.kv_heads * CEIL_DIV(l->node->attr.head_size, tile_cols(t))};
 }
 
 gpu_grid opencl_grid(const built_kernel *k, const launch *l, const int *variables)
@@ -165,7 +165,7 @@ gpu_grid opencl_grid(const built_kernel *k, const launch *l, const int *variable
     int rows = MAX(1, extent_value(l->out.rows, variables));
     if (l->node->op == OP_LINEAR)
         return (gpu_grid){CEIL_DIV(rows, tile_rows(k->tiling)), CEIL_DIV(l->node->weights->rows, tile_cols(k->tiling))};
-    return l->node->op == OP_ATTENTION ? attention_grid(k->tiling, l, rows) : gpu_row_grid(l, variables);
+    return l->node->op == OP_ATTENTION ? attention_grid(k->tiling, l, variables) : gpu_row_grid(l, variables);
 }
 
 /* Whether a tiling gives the device enough threads, without spending over a third of them outside the result. */
@@ -179,11 +179,12 @@ static bool suits(const opencl_device *d, const built_kernel *k, const launch *l
            (l->node->op == OP_ATTENTION || 3 * results >= 2 * threads * k->tiling.rows * k->tiling.vectors * 4);
 }
 
-/* Unless it is told which, it takes the largest tile that suits: that reads the least memory for each sum. */
+/* Unless it is told which, it takes the largest tile that suits: that reads the least memory for each sum. Tuning
+ * times single requests, so its choice does not hold for a batch. */
 const built_kernel *opencl_kernel_for(const opencl_device *d, const launch *l, const int *typical)
 {
     const kernel_family *family = &d->families[family_of(l->node)];
-    if (l->variant > 0 && l->variant <= family->count)
+    if (l->variant > 0 && l->variant <= family->count && typical[GRAPH_BATCH] <= 1)
         return &family->kernels[l->variant - 1];
     int choice = family->count - 1;
     while (choice > 0 && !suits(d, &family->kernels[choice], l, typical))

@@ -4,8 +4,6 @@
  * rows, so groups that run together share their weights. Those come in panels: see PANEL in opencl.h.
  */
 
-enum { GELU = 1, SILU, GATED_GELU };
-
 #if WEIGHT_TYPE == 0
 typedef float4 weight4;
 #define WIDEN(weights) (weights)
@@ -41,24 +39,22 @@ FUNCTION void fetch(share *s, operand x, GLOBAL const weight4 *weights, int pane
     }
 }
 
-FUNCTION float4 activate(int activation, float4 y)
+/* In a gated product, gates and their partners take turns. */
+FUNCTION float4 activate4(int activation, int gated, float4 y)
 {
-    if (activation == GELU)
-        return (float4)(gelu_of(y.x), gelu_of(y.y), gelu_of(y.z), gelu_of(y.w));
-    if (activation == SILU)
-        return (float4)(silu_of(y.x), silu_of(y.y), silu_of(y.z), silu_of(y.w));
-    if (activation == GATED_GELU)
-        return (float4)(gelu_of(y.x) * y.y, gelu_of(y.z) * y.w, 0.0f, 0.0f);
-    return y;
+    if (gated)
+        return (float4)(activate(activation, y.x) * y.y, activate(activation, y.z) * y.w, 0.0f, 0.0f);
+    return (float4)(activate(activation, y.x), activate(activation, y.y), activate(activation, y.z),
+                    activate(activation, y.w));
 }
 
 /* A vector of sums gives four results, or two if it is gated. */
 FUNCTION void finish(PARAMETERS, int row, int vector, float4 y)
 {
-    int width = a.activation == GATED_GELU ? 2 : 4, col = vector * width, end = min(col + width, a.out.cols);
+    int width = a.attr.gated ? 2 : 4, col = vector * width, end = min(col + width, a.out.cols);
     if (a.in[1].cols)
         y += load4(row_at(INPUT(1), 0), col, end);
-    y = activate(a.activation, y);
+    y = activate4(a.attr.activation, a.attr.gated, y);
     if (a.in[2].cols)
         y *= load4(repeated_row(INPUT(2), row), col, end);
     if (a.in[3].cols)
@@ -70,7 +66,7 @@ TILED_KERNEL pirun_linear(PARAMETERS, GLOBAL const weight4 *restrict weights)
 {
     SHARED float4 x_tile[TILE_ROWS * DEPTH_VECTORS], weight_tile[DEPTH * TILE_VECTORS];
     operand x = INPUT(0);
-    int panels = ((a.activation == GATED_GELU ? 2 : 1) * a.out.cols + PANEL - 1) / PANEL;
+    int panels = ((a.attr.gated ? 2 : 1) * a.out.cols + PANEL - 1) / PANEL;
     int depth = (x.cols + PANEL - 1) / PANEL * PANEL;
 
     float4 sums[ROWS][VECTORS];

@@ -15,7 +15,7 @@ typedef struct {
     cl_command_queue commands;
     cl_mem work;
     bound_kernel *recorded;         /* by launch, if it replays */
-    cl_kernel reused[KERNEL_COUNT]; /* if it does not */
+    cl_kernel reused[KERNEL_COUNT]; /* if it does not, and for batches */
     cl_event watched[WATCHED_COUNT];
 } opencl_queue;
 
@@ -87,14 +87,16 @@ queue *opencl_open_queue(const prepared *p, float *host, bool replay, arena *mem
     return ok ? &q->base : NULL;
 }
 
-static bool bind(opencl_queue *q, int index, bound_kernel *k, pirun_error *err)
+/* A batch has rows enough for larger tiles than the recorded ones. All tiles give the same bits. */
+static bool bind(opencl_queue *q, int index, const int *variables, bound_kernel *k, pirun_error *err)
 {
-    if (q->recorded) {
+    bool is_batch = variables[GRAPH_BATCH] > 1;
+    if (q->recorded && !is_batch) {
         *k = q->recorded[index];
         return true;
     }
     const plan *p = q->base.prepared->plan;
-    k->built = opencl_kernel_for(q->device, &p->launches[index], p->graph->typical);
+    k->built = opencl_kernel_for(q->device, &p->launches[index], is_batch ? variables : p->graph->typical);
     cl_kernel *reused = &q->reused[k->built->id];
     k->object = *reused = *reused ? *reused : opencl_create_kernel(k->built, err);
     return k->object && set_arguments(q, k->object, &p->launches[index], err);
@@ -106,7 +108,7 @@ static bool enqueue(opencl_queue *q, int index, const int *variables, cl_event *
     if (extent_value(l->out.rows, variables) == 0)
         return true;
     bound_kernel k;
-    if (!bind(q, index, &k, err))
+    if (!bind(q, index, variables, &k, err))
         return false;
     gpu_grid grid = opencl_grid(k.built, l, variables);
     size_t local[] = {(size_t)k.built->threads, 1}, global[] = {(size_t)grid.x * local[0], (size_t)grid.y};

@@ -3,7 +3,7 @@
  * A thread's rows are DOWN apart and its vectors ACROSS apart. So neighbours read neighbouring vectors of local memory,
  * or the same one, and never two in one bank.
  *
- * Every group of the grid has work, and loops around barriers are do-whiles: PoCL copies the rest of a kernel for each
+ * No group returns early, and loops around barriers are do-whiles: PoCL copies the rest of a kernel for each
  * way past a barrier, which makes its builds many times slower.
  */
 

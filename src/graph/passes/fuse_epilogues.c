@@ -7,12 +7,17 @@ static bool is_open_linear(const node *n)
     return n->op == OP_LINEAR && n->uses == 1 && !n->in[LINEAR_RESIDUAL];
 }
 
+static int activation_of(const node *n)
+{
+    return n->op == OP_GELU ? ACTIVATION_GELU : n->op == OP_SILU ? ACTIVATION_SILU : ACTIVATION_NONE;
+}
+
 static bool with_activation(const node *n, node *fused)
 {
     if (!is_open_linear(n->in[0]) || !is_plain_linear(n->in[0]))
         return false;
     *fused = *n->in[0];
-    fused->activation = n->op == OP_GELU ? ACTIVATION_GELU : ACTIVATION_SILU;
+    fused->attr.activation = activation_of(n);
     return true;
 }
 
@@ -33,21 +38,25 @@ static bool with_operand(const node *n, int slot, node *fused)
 static bool is_half(const node *slice, const node *whole, int half)
 {
     return slice->op == OP_SLICE && slice->uses == 1 && slice->in[0] == whole && 2 * slice->cols == whole->cols &&
-           slice->first_col == half * slice->cols && extent_equal(slice->rows, whole->rows);
+           slice->attr.first_col == half * slice->cols && extent_equal(slice->rows, whole->rows);
 }
 
-/* gelu(first half of a linear) * second half */
+/* activation(first half of a linear) * second half */
 static bool as_gated(graph *g, const node *n, node *fused)
 {
-    const node *gelu = n->in[0], *up = n->in[1], *linear = up->in[0];
-    if (gelu->op != OP_GELU || gelu->uses != 1 || up->op != OP_SLICE || !is_plain_linear(linear) || linear->uses != 2 ||
-        linear->in[LINEAR_BIAS] || !is_half(gelu->in[0], linear, 0) || !is_half(up, linear, 1))
+    const node *gate = n->in[0], *up = n->in[1], *linear = up->in[0];
+    if (activation_of(gate) == ACTIVATION_NONE || gate->uses != 1 || up->op != OP_SLICE)
+        return false;
+    if (!is_plain_linear(linear) || linear->uses != 2 || linear->in[LINEAR_BIAS])
+        return false;
+    if (!is_half(gate->in[0], linear, 0) || !is_half(up, linear, 1))
         return false;
     matrix gated = *linear->weights;
     gated.gated = true;
     *fused = *linear;
     fused->weights = graph_matrix(g, gated);
-    fused->activation = ACTIVATION_GATED_GELU;
+    fused->attr.activation = activation_of(gate);
+    fused->attr.gated = true;
     fused->cols = n->cols;
     return !g->failed;
 }

@@ -15,7 +15,7 @@ static bool name_cameras(const recipe *r, const char *names, bool *wanted, pirun
     for (int slot = 0; slot < r->camera_count; slot++)
         text_list(&known, r->cameras[slot].name);
     if (!names[strspn(names, ",")])
-        return fail(err, PIRUN_BAD_ARGUMENT, "--cameras is empty; the policy needs at least one camera");
+        return fail(err, PIRUN_BAD_ARGUMENT, "`export_cameras` is empty; the policy needs at least one camera");
     char *rest = NULL;
     for (const char *key = strtok_r(list.s, ",", &rest); key; key = strtok_r(NULL, ",", &rest)) {
         int slot = 0;
@@ -47,12 +47,13 @@ static bool choose_cameras(policy_parts *p, text *left_out, pirun_error *err)
             continue;
         }
         if (camera.required)
-            return fail(err, PIRUN_BAD_ARGUMENT, "--cameras leaves out %s, which the policy requires", camera.name);
+            return fail(err, PIRUN_BAD_ARGUMENT, "`export_cameras` leaves out %s, which the policy requires",
+                        camera.name);
         text_list(left_out, camera.name);
         text doubt = text_format("camera %s is left out, although the policy was trained with it", camera.name);
         if (camera.spare)
-            log_info(&p->options.log, "camera %s is left out, as it was empty in training; --cameras all keeps it",
-                     camera.name);
+            log_info(&p->options.log,
+                     "camera %s is left out, as it was empty in training; `export_cameras=all` keeps it", camera.name);
         else if (!guard_refuse_policy(p->guard, CHECK_MISSING_CAMERA, doubt.s, err))
             return false;
     }
@@ -67,7 +68,7 @@ static bool name_rtc_modes(const char *names, bool *guided, bool *trained, pirun
     *guided = all || mode == PIRUN_RTC_GUIDED;
     *trained = all || mode == PIRUN_RTC_TRAINED;
     return *guided || *trained ||
-           fail(err, PIRUN_BAD_ARGUMENT, "--rtc-mode takes guided, trained or all, not \"%s\"", names);
+           fail(err, PIRUN_BAD_ARGUMENT, "`export_rtc_mode` takes guided, trained or all, not \"%s\"", names);
 }
 
 /* Guidance takes two more inputs. Where every input must be given, the default leaves out an unused mode's. */
@@ -81,9 +82,10 @@ static bool choose_rtc_modes(policy_parts *p, bool *guided, pirun_error *err)
         return false;
     if (!*guided && sampling->max_delay == 0)
         return fail(err, PIRUN_BAD_ARGUMENT,
-                    "--rtc-mode is trained, but this policy was not trained with an action prefix; use guided");
+                    "`export_rtc_mode` is trained, but this policy was not trained with an action prefix; use guided");
     if (!*guided && !names)
-        log_info(&p->options.log, "the inputs for guided real-time chunking are left out; --rtc-mode all keeps them");
+        log_info(&p->options.log,
+                 "the inputs for guided real-time chunking are left out; `export_rtc_mode=all` keeps them");
     if (!*guided)
         sampling->rtc_mode = PIRUN_RTC_TRAINED;
     if (!trained) {
@@ -97,18 +99,17 @@ static bool build_graph(policy_parts *p, graph *g, pirun_error *err)
 {
     int most = p->checkpoint.recipe.prompt.max_tokens, tokens = p->options.export_max_tokens;
     if (tokens > most)
-        return fail(err, PIRUN_BAD_ARGUMENT, "--max-tokens is %d, but the policy's prompts end at %d", tokens, most);
-    p->model.masked = true;
+        return fail(err, PIRUN_BAD_ARGUMENT, "`export_max_tokens` is %d, but the policy's prompts end at %d", tokens,
+                    most);
+    p->model.padded_tokens = tokens ? tokens : most;
     if (!model_build(&p->model, g, err))
         return fail_in(err, "%s", p->checkpoint.folder);
-    g->limits[MODEL_TOKENS] = tokens ? tokens : most;
     return graph_optimize_portable(g, &p->options.log, err);
 }
 
-static contract choose_contract(const policy_parts *p, const graph *g, bool guided)
+static contract choose_contract(const policy_parts *p, bool guided)
 {
-    const model_shape *shape = &p->model.shape;
-    contract c = contract_for(&p->checkpoint.recipe, g->limits[MODEL_TOKENS], !shape->pi05 || shape->prefix_state);
+    contract c = contract_for(&p->checkpoint.recipe, p->model.padded_tokens, p->model.shape.takes_state);
     if (!guided)
         c.ports[IN_PREFIX_WEIGHTS] = c.ports[IN_MAX_GUIDANCE] = (onnx_port){0};
     /* Code written for OpenTau's exports gives no state, and adds it to the deltas itself. */
@@ -142,7 +143,7 @@ static cJSON *about(const policy_parts *p, const text *left_out)
     const checkpoint *c = &p->checkpoint;
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "format", EXPORT_FORMAT);
-    cJSON_AddStringToObject(json, "family", p->model.shape.pi05 ? "pi0.5" : "pi0");
+    cJSON_AddStringToObject(json, "family", p->model.shape.name);
     cJSON_AddStringToObject(json, "framework", c->framework);
     cJSON_AddNumberToObject(json, "vocabulary", p->model.shape.vocabulary);
     cJSON *assumptions = cJSON_AddArrayToObject(json, "assumptions");
@@ -182,7 +183,7 @@ static bool write_export(policy_parts *p, const char *output, pirun_error *err)
     bool guided;
     bool ok = choose_cameras(p, &left_out, err) && choose_rtc_modes(p, &guided, err) && build_graph(p, &g, err);
     if (ok) {
-        contract c = choose_contract(p, &g, guided);
+        contract c = choose_contract(p, guided);
         onnx_begin(b);
         onnx_network(b, &p->model, &g, &c);
         ok = add_metadata(p, &left_out, b, err) &&

@@ -1,10 +1,9 @@
 /* Norms and GELU are spelt in the forms that runtimes recognise and fuse. No tensor has more than four axes. */
 #include "onnx/export/lower.h"
 
-#include <math.h>
+#include "onnx/export/attention.h"
 
-/* Added to the score of a hidden key. Its weight becomes 0, and the sum still fits float16. */
-#define HIDDEN_SCORE (-30000.0F)
+#include <math.h>
 
 typedef struct {
     onnx_builder *b;
@@ -69,19 +68,19 @@ static onnx_value unsupported(const lowering *l, const node *n)
 static onnx_value slice(const lowering *l, const node *n, onnx_value x)
 {
     if (rows_of(l, n) != rows_of(l, n->in[0]))
-        x = onnx_slice(l->b, x, 0, n->first_row, rows_of(l, n));
-    return n->cols != n->in[0]->cols ? onnx_slice(l->b, x, 1, n->first_col, n->cols) : x;
+        x = onnx_slice(l->b, x, 0, n->attr.first_row, rows_of(l, n));
+    return n->cols != n->in[0]->cols ? onnx_slice(l->b, x, 1, n->attr.first_col, n->cols) : x;
 }
 
 static onnx_value embed(const lowering *l, const node *n)
 {
     onnx_value table = onnx_table(l->b, n->table);
-    return with_scalar(l->b, "Mul", onnx_op(l->b, "Gather", table, indices_of(l, n->in[0])), n->scale);
+    return with_scalar(l->b, "Mul", onnx_op(l->b, "Gather", table, indices_of(l, n->in[0])), n->attr.scale);
 }
 
 static onnx_value linear(const lowering *l, const node *n, onnx_value x)
 {
-    if (n->activation != ACTIVATION_NONE || n->in[LINEAR_GAIN] || n->in[LINEAR_RESIDUAL])
+    if (n->attr.activation != ACTIVATION_NONE || n->in[LINEAR_GAIN] || n->in[LINEAR_RESIDUAL])
         return unsupported(l, n);
     return with_operand(l, "Add", n, onnx_op(l->b, "MatMul", x, onnx_matrix(l->b, n->weights)), n->in[LINEAR_BIAS]);
 }
@@ -91,14 +90,14 @@ static onnx_value layer_norm(const lowering *l, const node *n, onnx_value x)
     if (!is_vector(n->in[NORM_GAIN]) || !is_vector(n->in[NORM_SHIFT]))
         return unsupported(l, n);
     onnx_value gain = vector_of(l, n->in[NORM_GAIN]), shift = vector_of(l, n->in[NORM_SHIFT]);
-    return onnx_add(l->b, (onnx_node){"LayerNormalization", {x, gain, shift}, "epsilon", .real = NORM_EPSILON});
+    return onnx_add(l->b, (onnx_node){"LayerNormalization", {x, gain, shift}, "epsilon", .real = n->attr.epsilon});
 }
 
 static onnx_value rms_norm(const lowering *l, const node *n, onnx_value x)
 {
     onnx_builder *b = l->b;
     onnx_value mean = onnx_add(b, (onnx_node){"ReduceMean", {with_scalar(b, "Pow", x, 2)}, "axes", .list = SHAPE(-1)});
-    x = onnx_op(b, "Div", x, onnx_op(b, "Sqrt", with_scalar(b, "Add", mean, NORM_EPSILON)));
+    x = onnx_op(b, "Div", x, onnx_op(b, "Sqrt", with_scalar(b, "Add", mean, n->attr.epsilon)));
     return with_operand(l, "Add", n, with_operand(l, "Mul", n, x, n->in[NORM_GAIN]), n->in[NORM_SHIFT]);
 }
 
@@ -126,62 +125,16 @@ static onnx_value rope(const lowering *l, const node *n, onnx_value x)
     return onnx_reshape(b, onnx_op(b, "Add", kept, turned), SHAPE(rows, n->cols));
 }
 
-/* [1, keys], to add to the scores. The mask covers only the leading keys. */
-static onnx_value mask_scores(const lowering *l, const node *mask, int keys)
+static onnx_value attention(const lowering *l, const node *n)
 {
-    onnx_builder *b = l->b;
-    int covered = rows_of(l, mask);
-    onnx_value hidden = onnx_op(b, "Sub", onnx_scalar(b, 1), onnx_reshape(b, value_of(l, mask), SHAPE(1, covered)));
-    onnx_value scores = with_scalar(b, "Mul", hidden, HIDDEN_SCORE);
-    const float *zeros = keys > covered ? onnx_alloc(b, (size_t)(keys - covered), sizeof *zeros) : NULL;
-    return zeros ? onnx_concat(b, scores, onnx_constant(b, NULL, ONNX_FLOAT, SHAPE(1, keys - covered), zeros), 1)
-                 : scores;
-}
-
-static onnx_value attend(const lowering *l, const node *n, onnx_value q, onnx_value keys_across, onnx_value v)
-{
-    const node *mask = n->in[ATTENTION_MASK], *past = n->in[ATTENTION_PAST_K];
-    q = with_scalar(l->b, "Mul", q, 1 / sqrtf((float)n->head_size));
-    onnx_value scores = onnx_op(l->b, "MatMul", q, keys_across);
-    if (mask)
-        scores = onnx_op(l->b, "Add", scores, mask_scores(l, mask, rows_of(l, n) + (past ? rows_of(l, past) : 0)));
-    return onnx_op(l->b, "MatMul", onnx_op(l->b, "Softmax", scores), v);
-}
-
-static onnx_value after_past(const lowering *l, const node *past, const node *own)
-{
-    onnx_value rows = value_of(l, own);
-    return past ? onnx_concat(l->b, value_of(l, past), rows, 0) : rows;
-}
-
-/* All heads share one key and value, so they are just more rows. */
-static onnx_value shared_attention(const lowering *l, const node *n, onnx_value q)
-{
-    int rows = rows_of(l, n);
-    q = onnx_reshape(l->b, q, SHAPE(rows * (n->cols / n->head_size), n->head_size));
-    onnx_value k = onnx_transpose(l->b, after_past(l, n->in[ATTENTION_PAST_K], n->in[ATTENTION_K]), SHAPE(1, 0));
-    onnx_value v = after_past(l, n->in[ATTENTION_PAST_V], n->in[ATTENTION_V]);
-    return onnx_reshape(l->b, attend(l, n, q, k, v), SHAPE(rows, n->cols));
-}
-
-static onnx_value block_attention(const lowering *l, const node *n, onnx_value q)
-{
-    onnx_builder *b = l->b;
-    int rows = rows_of(l, n);
-    onnx_shape heads = SHAPE(rows / n->block, n->block, n->cols / n->head_size, n->head_size),
-               order = SHAPE(0, 2, 1, 3);
-    q = onnx_transpose(b, onnx_reshape(b, q, heads), order);
-    onnx_value k = onnx_transpose(b, onnx_reshape(b, value_of(l, n->in[ATTENTION_K]), heads), SHAPE(0, 2, 3, 1));
-    onnx_value v = onnx_transpose(b, onnx_reshape(b, value_of(l, n->in[ATTENTION_V]), heads), order);
-    return onnx_reshape(b, onnx_transpose(b, attend(l, n, q, k, v), order), SHAPE(rows, n->cols));
-}
-
-static onnx_value attention(const lowering *l, const node *n, onnx_value q)
-{
-    int key_cols = n->in[ATTENTION_K]->cols;
-    if (n->block == 0 && key_cols == n->head_size)
-        return shared_attention(l, n, q);
-    return n->block > 0 && key_cols == n->cols ? block_attention(l, n, q) : unsupported(l, n);
+    const node *table = n->in[ATTENTION_SEGMENTS];
+    if (table->op != OP_CONSTANT)
+        return unsupported(l, n);
+    onnx_value operands[NODE_MAX_INPUTS] = {0};
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++)
+        if (n->in[slot] && slot != ATTENTION_SEGMENTS)
+            operands[slot] = value_of(l, n->in[slot]);
+    return onnx_attention(l->b, n, operands, l->g->limits);
 }
 
 static onnx_value lower_node(const lowering *l, const node *n)
@@ -197,7 +150,7 @@ static onnx_value lower_node(const lowering *l, const node *n)
     case OP_LAYER_NORM: return layer_norm(l, n, x);
     case OP_RMS_NORM: return rms_norm(l, n, x);
     case OP_ROPE: return rope(l, n, x);
-    case OP_ATTENTION: return attention(l, n, x);
+    case OP_ATTENTION: return attention(l, n);
     case OP_ADD: return with_operand(l, "Add", n, x, n->in[1]);
     case OP_MUL: return with_operand(l, "Mul", n, x, n->in[1]);
     case OP_GELU: return gelu(l->b, x);

@@ -12,7 +12,9 @@ typedef struct {
     const model *model;
     const recipe *recipe;
     const onnx_port *ports;
-    int tokens, prefix_rows, suffix_rows;
+    const int *variables;
+    const model_input *input; /* the one that is being supplied */
+    int sequence_rows;        /* all that have a position */
 } glue;
 
 static onnx_value port(const glue *e, contract_port which)
@@ -80,42 +82,37 @@ static onnx_value patches(const glue *e)
 
 static onnx_value tokens(const glue *e)
 {
-    return port_as(e, IN_TOKENS, SHAPE(e->tokens));
+    return port_as(e, IN_TOKENS, SHAPE(e->model->padded_tokens));
 }
 
-/* For each row of the prefix and then the suffix: 1, or 0 if it is padding. */
+/* For each row of the sequence: 1, or 0 if it is padding. */
 static onnx_value present_rows(const glue *e)
 {
     onnx_builder *b = e->b;
     int cameras = e->recipe->camera_count, each = e->model->shape.patches;
+    int rest_rows = e->sequence_rows - cameras * each - e->model->padded_tokens;
     onnx_value images = onnx_reshape(b, onnx_cast(b, port(e, IN_IMAGE_MASKS), ONNX_INT32), SHAPE(cameras, 1));
     images = onnx_reshape(b, onnx_op(b, "Mul", images, series(b, SHAPE(1, each), 1, 0)), SHAPE(cameras * each));
-    onnx_value words = onnx_reshape(b, onnx_cast(b, port(e, IN_TOKEN_MASKS), ONNX_INT32), SHAPE(e->tokens));
-    onnx_value rest = series(b, SHAPE(model_state_rows(e->model) + e->suffix_rows), 1, 0);
+    onnx_value words =
+        onnx_reshape(b, onnx_cast(b, port(e, IN_TOKEN_MASKS), ONNX_INT32), SHAPE(e->model->padded_tokens));
+    onnx_value rest = series(b, SHAPE(rest_rows), 1, 0);
     return onnx_add(b, (onnx_node){"Concat", {images, words, rest}, "axis"});
 }
 
 /* A row's position is the number of real rows before it. */
-static onnx_value positions(const glue *e, int first, int count)
+static onnx_value positions(const glue *e)
 {
     onnx_value present = present_rows(e), axis = series(e->b, (onnx_shape){0}, 0, 0);
-    return onnx_slice(e->b, onnx_op(e->b, "Sub", onnx_op(e->b, "CumSum", present, axis), present), 0, first, count);
+    onnx_value all = onnx_op(e->b, "Sub", onnx_op(e->b, "CumSum", present, axis), present);
+    return onnx_slice(e->b, all, 0, extent_value(e->input->before, e->variables),
+                      extent_value(e->input->rows, e->variables));
 }
 
-static onnx_value prefix_positions(const glue *e)
+static onnx_value mask(const glue *e)
 {
-    return positions(e, 0, e->prefix_rows);
-}
-
-static onnx_value suffix_positions(const glue *e)
-{
-    return positions(e, e->prefix_rows, e->suffix_rows);
-}
-
-static onnx_value prefix_mask(const glue *e)
-{
-    onnx_value mask = onnx_cast(e->b, onnx_slice(e->b, present_rows(e), 0, 0, e->prefix_rows), ONNX_FLOAT);
-    return onnx_reshape(e->b, mask, SHAPE(e->prefix_rows, 1));
+    int rows = extent_value(e->input->rows, e->variables);
+    onnx_value present = onnx_slice(e->b, present_rows(e), 0, 0, rows);
+    return onnx_reshape(e->b, onnx_cast(e->b, present, ONNX_FLOAT), SHAPE(rows, 1));
 }
 
 static onnx_value state(const glue *e)
@@ -198,34 +195,41 @@ static onnx_value guidance(const glue *e)
         gains[step] = (float)model_guidance_gain(sampling, step);
     onnx_value limits = onnx_constant(e->b, NULL, ONNX_FLOAT, SHAPE(sampling->steps, 1), gains);
     onnx_value most = port(e, IN_MAX_GUIDANCE) ? port(e, IN_MAX_GUIDANCE) : onnx_scalar(e->b, 0);
-    return widened(e, onnx_op(e->b, "Min", limits, most));
+    onnx_value row = onnx_reshape(e->b, widened(e, onnx_op(e->b, "Min", limits, most)), SHAPE(1, e->input->cols));
+    int64_t shape[] = {e->recipe->actions.horizon, 1};
+    return onnx_op(e->b, "Expand", row, onnx_constant(e->b, NULL, ONNX_INT64, SHAPE(2), shape));
 }
 
 static onnx_value supply(void *user, const node *input)
 {
-    static const struct {
-        const char *name;
-        onnx_value (*make)(const glue *e);
-    } sources[] = {
-        {"patches", patches},
-        {"tokens", tokens},
-        {"prefix_positions", prefix_positions},
-        {"suffix_positions", suffix_positions},
-        {"prefix_mask", prefix_mask},
-        {"state", state},
-        {"noise", noise},
-        {"previous", previous},
-        {"free", free_rows},
-        {"pull", pull},
-        {"guidance", guidance},
-    };
-    const glue *e = user;
-    for (int i = 0; i < COUNT_OF(sources); i++)
-        if (text_equal(sources[i].name, input->name))
-            return sources[i].make(e);
+    glue *e = user;
+    e->input = model_input_named(&e->model->inputs, input->name);
+    switch (e->input->kind) {
+    case INPUT_PATCHES: return patches(e);
+    case INPUT_TOKENS: return tokens(e);
+    case INPUT_STATE: return state(e);
+    case INPUT_NOISE: return noise(e);
+    case INPUT_PREVIOUS: return previous(e);
+    case INPUT_FREE: return free_rows(e);
+    case INPUT_PULL: return pull(e);
+    case INPUT_GUIDANCE: return guidance(e);
+    case INPUT_POSITIONS: return positions(e);
+    case INPUT_MASK: return mask(e);
+    case INPUT_SEGMENTS:
+    case INPUT_ORDER: break; /* a graph with fixed shapes has neither */
+    }
     e->b->failed = true;
     error_set(&e->b->error, PIRUN_INTERNAL_ERROR, "an export has no source for the input %s", input->name);
     return "";
+}
+
+static int count_sequence_rows(const model_inputs *inputs, const int *variables)
+{
+    int rows = 0;
+    for (const model_input *input = inputs->items; input < inputs->items + inputs->count; input++)
+        if (input->kind == INPUT_POSITIONS)
+            rows = MAX(rows, extent_value(extent_sum(input->before, input->rows), variables));
+    return rows;
 }
 
 /* ---- Robot units. Finishing is affine in each column, so two trials of it give its coefficients. ---- */
@@ -287,9 +291,7 @@ static onnx_value robot_units(const glue *e, onnx_value chunk)
 
 void onnx_network(onnx_builder *b, const model *m, const graph *g, const contract *c)
 {
-    glue e = {b, m, m->recipe, c->ports, .tokens = g->limits[MODEL_TOKENS]};
-    e.prefix_rows = m->recipe->camera_count * m->shape.patches + e.tokens + model_state_rows(m);
-    e.suffix_rows = m->recipe->actions.horizon + !m->shape.pi05;
+    glue e = {b, m, m->recipe, c->ports, g->limits, .sequence_rows = count_sequence_rows(&m->inputs, g->limits)};
     declare_inputs(&e);
     onnx_value chunk = onnx_lower(b, g, supply, &e);
     b->stage = "finish";

@@ -33,7 +33,7 @@ static bool assume(policy_parts *p, const char *sentence, bool warn, pirun_error
 static bool check_loading_settings(const checkpoint_settings *s, const onnx_source *source, pirun_error *err)
 {
     const struct {
-        const char *flag;
+        const char *setting;
         bool refused;
     } rules[] = {
         {"steps", s->steps},
@@ -42,18 +42,18 @@ static bool check_loading_settings(const checkpoint_settings *s, const onnx_sour
         {"raw", s->raw},
         {"preprocessing", s->preprocessing},
         {"statistics", s->statistics},
-        {"statistics-set", s->statistics_set && (source->own || !text_equal(s->statistics_set, "0"))},
-        {"ignore-tensors", s->ignore_tensors && source->own},
+        {"statistics_set", s->statistics_set && (source->own || !text_equal(s->statistics_set, "0"))},
+        {"ignore_tensors", s->ignore_tensors && source->own},
         {"base", s->base && source->own},
-        {"prompt-template", s->prompt_template && source->own},
-        {"padding-bin", s->padding_bin && source->own},
+        {"prompt_template", s->prompt_template && source->own},
+        {"padding_bin", s->padding_bin && source->own},
     };
     for (int i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].refused)
             return fail(err, PIRUN_BAD_ARGUMENT,
-                        "--%s cannot change %s, where that was settled at export; give it to `pirun export` with the "
+                        "`%s` cannot change %s, where that was settled at export; give it to `pirun export` with the "
                         "checkpoint",
-                        rules[i].flag, source->path);
+                        rules[i].setting, source->path);
     return true;
 }
 
@@ -102,7 +102,7 @@ static bool read_tokenizer(policy_parts *p, const onnx_source *source, pirun_err
     arena_free(&scratch);
     p->checkpoint.tokenizer = source->path;
     if (p->options.checkpoint.tokenizer)
-        log_warning(&p->options.log, "--tokenizer is ignored, since the export carries its own");
+        log_warning(&p->options.log, "`tokenizer` is ignored, since the export carries its own");
     return p->tokenizer != NULL;
 }
 
@@ -125,7 +125,7 @@ static bool open_opentau_checkpoint(policy_parts *p, const onnx_source *source, 
     if (!settings.base && !folder_has(folder.s, "config.json") && !folder_has(folder.s, "train_config.json"))
         return fail(err, PIRUN_NOT_FOUND,
                     "it has no recipe, so it is taken as OpenTau's export, which needs the statistics in its "
-                    "checkpoint; put it in the checkpoint's folder, or name that with --base");
+                    "checkpoint; put it in the checkpoint's folder, or name that with `base`");
     settings.base = NULL;
     settings.statistics_set = "0"; /* the one that OpenTau's exporter builds in */
     checkpoint *c = &p->checkpoint;
@@ -178,7 +178,7 @@ static bool read_opentau(policy_parts *p, onnx_source *source, pirun_error *err)
                     "checkpoint with `pirun export`");
     if (!open_opentau_checkpoint(p, source, err))
         return false;
-    if (p->model.shape.prefix_state)
+    if (p->model.shape.takes_state)
         return fail(err, PIRUN_UNSUPPORTED,
                     "the policy has a continuous state, which OpenTau's exporter leaves out, so its actions would be "
                     "wrong; export the checkpoint with `pirun export`");

@@ -1,40 +1,21 @@
 /* Reads the network's sizes off its tensors. Configs name only a variant, and not always the true one. */
-#include "model/builder.h"
+#include "model/pi0/pi0.h"
 
-enum { MAX_LAYERS = 256, MAX_SIZE = 1 << 20 };
-
-/* The size of a tensor's axis. The builder checks the rest of its shape later. */
-static bool read_size(const tensor_set *weights, const char *scope, const char *name, int axis, int *size,
-                      pirun_error *err)
-{
-    text full = text_format("%s%s", scope, name);
-    const tensor *t = tensor_set_find(weights, full.s);
-    if (!t)
-        return fail(err, PIRUN_BAD_FILE, "the weights lack the tensor %s; is this a whole pi0 or pi0.5 checkpoint?",
-                    full.s);
-    *size = axis < t->rank ? t->shape[axis] : 0;
-    return (*size > 0 && *size <= MAX_SIZE) || fail(err, PIRUN_BAD_FILE, "tensor %s cannot have the shape %s", full.s,
-                                                    tensor_shape_text(t->rank, t->shape).s);
-}
-
-/* Goes by the largest index, so that a layer missing in between is reported as such. */
-static int count_layers(const tensor_set *weights, const char *prefix)
-{
-    int count = 0;
-    for (int i = 0; i < weights->count; i++) {
-        const char *rest = text_after(weights->items[i].name, prefix);
-        long long index;
-        if (rest && text_to_integer(text_format("%.*s", (int)strcspn(rest, "."), rest).s, &index) && index >= count &&
-            index < MAX_LAYERS)
-            count = (int)index + 1;
-    }
-    return count;
-}
+/* No tensor's shape tells these. */
+enum { VISION_HEADS = 16, QUERY_HEADS = 8 };
+#define EPSILON 1e-6F
+#define ROPE_BASE 10000.0F
 
 static bool read_vision(const tensor_set *weights, model_shape *shape, pirun_error *err)
 {
     tower_shape *tower = &shape->towers[TOWER_VISION];
-    *tower = (tower_shape){"vision", "vision", .layers = count_layers(weights, VISION "encoder.layers.")};
+    *tower = (tower_shape){.name = "vision",
+                           .stage = "vision",
+                           .layers = count_layers(weights, VISION "encoder.layers."),
+                           .heads = VISION_HEADS,
+                           .kv_heads = VISION_HEADS,
+                           .activation = ACTIVATION_GELU,
+                           .epsilon = EPSILON};
     if (!read_size(weights, VISION, "embeddings.patch_embedding.weight", 0, &tower->width, err) ||
         !read_size(weights, VISION, "embeddings.patch_embedding.weight", 3, &shape->patch, err) ||
         !read_size(weights, VISION, "embeddings.position_embedding.weight", 0, &shape->patches, err) ||
@@ -51,6 +32,12 @@ static bool read_vision(const tensor_set *weights, model_shape *shape, pirun_err
 static bool read_gemma(const tensor_set *weights, const char *scope, tower_shape *tower, pirun_error *err)
 {
     tower->layers = count_layers(weights, text_format("%slayers.", scope).s);
+    tower->heads = QUERY_HEADS;
+    tower->kv_heads = 1;
+    tower->activation = ACTIVATION_GELU;
+    tower->epsilon = EPSILON;
+    tower->gain_offset = 1;
+    tower->rope_base = ROPE_BASE;
     if (!read_size(weights, scope, "layers.0.self_attn.k_proj.weight", 0, &tower->head_size, err) ||
         !read_size(weights, scope, "layers.0.self_attn.k_proj.weight", 1, &tower->width, err) ||
         !read_size(weights, scope, "layers.0.mlp.gate_proj.weight", 0, &tower->mlp, err))
@@ -60,12 +47,21 @@ static bool read_gemma(const tensor_set *weights, const char *scope, tower_shape
                 tower->head_size);
 }
 
-bool model_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err)
+pi0_variant pi0_variant_of(const tensor_set *weights)
 {
-    *shape = (model_shape){
+    return (pi0_variant){
         .pi05 = has_tensor(weights, EXPERT "layers.0.input_layernorm.dense.weight") ||
                 has_tensor(weights, EXPERT "norm.dense.weight"),
         .prefix_state = has_tensor(weights, "prefix_state_proj.weight"),
+    };
+}
+
+bool pi0_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err)
+{
+    pi0_variant variant = pi0_variant_of(weights);
+    *shape = (model_shape){
+        .name = variant.pi05 ? "pi0.5" : "pi0",
+        .takes_state = !variant.pi05 || variant.prefix_state,
         .towers = {[TOWER_LANGUAGE] = {.name = "language", .stage = "prefix"},
                    [TOWER_EXPERT] = {.name = "expert", .stage = "denoise"}},
     };

@@ -1,0 +1,67 @@
+/* From the precisions that were asked for to those that the device has. */
+#include "compiler/compiler.h"
+
+static precision widen(precision wanted, unsigned available)
+{
+    if (available >> wanted & 1)
+        return wanted;
+    if (wanted == PRECISION_INT8 && available >> PRECISION_INT16 & 1)
+        return PRECISION_INT16;
+    return wanted == PRECISION_INT8 && available >> PRECISION_BF16 & 1 ? PRECISION_BF16 : PRECISION_F32;
+}
+
+/* An integrated GPU in float32 is unlikely to beat the CPU in the narrow precision that was asked for. */
+static bool check_has_precision(const compiler *c, pirun_error *err)
+{
+    const device_info *info = &c->program->device->info;
+    for (const stage_precision *s = c->settings->precisions; s < c->settings->precisions + PROGRAM_MAX_STAGES; s++)
+        if (info->uses_host_memory && widen(s->precision, info->linear_precisions) == PRECISION_F32 &&
+            s->precision != PRECISION_F32)
+            return fail(err, PIRUN_UNSUPPORTED, "it lacks the precision %s", PRECISION_NAMES[s->precision]);
+    return true;
+}
+
+bool resolve_precisions(compiler *c, pirun_error *err)
+{
+    if (c->optional && !check_has_precision(c, err))
+        return false;
+    program *p = c->program;
+    const device_info *info = &p->device->info;
+    bool announced[PRECISION_COUNT] = {false};
+    for (int i = 0; i < PROGRAM_MAX_STAGES; i++) {
+        precision wanted = c->settings->precisions[i].precision, used = widen(wanted, info->linear_precisions);
+        p->precisions[i] = (stage_precision){c->settings->precisions[i].stage, used};
+        if (used == wanted || announced[wanted])
+            continue;
+        announced[wanted] = true;
+        if (c->settings->strict)
+            return fail(err, PIRUN_UNSUPPORTED, "%s (%s) lacks the precision %s. Without strict it would use %s",
+                        info->name, info->description, PRECISION_NAMES[wanted], PRECISION_NAMES[used]);
+        log_warning(&p->log, "%s (%s) lacks the precision %s, so it uses %s", info->name, info->description,
+                    PRECISION_NAMES[wanted], PRECISION_NAMES[used]);
+    }
+    return true;
+}
+
+precision precision_for_node(const program *p, const node *n)
+{
+    for (const stage_precision *s = p->precisions; s < p->precisions + PROGRAM_MAX_STAGES; s++) {
+        if (!s->stage || !n->stage || !text_equal(s->stage, n->stage))
+            continue;
+        bool has_kernel = n->op == OP_LINEAR || p->device->info.attention_precisions >> s->precision & 1;
+        return has_kernel ? s->precision : PRECISION_F32;
+    }
+    return PRECISION_F32;
+}
+
+bool hint_at_bf16(compiler *c, pirun_error *err)
+{
+    (void)err;
+    const device_info *info = &c->program->device->info;
+    bool could_gain = info->is_gpu && info->linear_precisions >> PRECISION_BF16 & 1;
+    for (int i = 0; i < PROGRAM_MAX_STAGES; i++)
+        could_gain = could_gain && c->settings->precisions[i].precision == PRECISION_F32;
+    if (could_gain)
+        log_info(&c->program->log, "%s runs in exact float32; precision bf16 is faster on it", info->name);
+    return true;
+}

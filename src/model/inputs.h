@@ -1,0 +1,56 @@
+/* The one description of a graph's inputs. A family declares each as it builds, and both the native feeder (feed.c) and
+ * an ONNX export supply it by its kind. In a batch, each request's rows follow those of the one before. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* The graph's variables: totals over a batch, and its size. With one request's own values, an extent gives that
+ * request's rows. */
+enum { MODEL_CAMERAS, MODEL_TOKENS, MODEL_REQUESTS = GRAPH_BATCH };
+
+/* With H for the horizon and W for the padded width of an action, one request has: */
+typedef enum {
+    INPUT_PATCHES,   /* [patches of each camera, 3 x patch x patch], row-major; each in (channel, y, x) order */
+    INPUT_TOKENS,    /* [tokens, 1] */
+    INPUT_STATE,     /* [1, padded state width] */
+    INPUT_NOISE,     /* [H, W] */
+    INPUT_PREVIOUS,  /* [H, W]: the previous chunk */
+    INPUT_FREE,      /* [H, W]: 0 in the rows that the previous chunk fixes, else 1 */
+    INPUT_PULL,      /* [H, W]: each row's weight in guided chunking */
+    INPUT_GUIDANCE,  /* [H, steps x W]: each step's gain in it */
+    INPUT_POSITIONS, /* [rows, 1]: the places of some rows in the sequence, which is images, then text, then the rest */
+    INPUT_MASK,      /* [rows, 1]: 0 hides one of the sequence's first rows; only with fixed shapes */
+    INPUT_SEGMENTS,  /* attention's table; with fixed shapes it is a constant */
+    INPUT_ORDER      /* [rows, 1]: indices that bring each request's rows of joined values together; only in a batch */
+} input_kind;
+
+enum { MODEL_MAX_INPUTS = 24, MODEL_MAX_JOINED = 8 };
+
+/* Attention's rows, which a request's segments share equally. */
+typedef struct {
+    extent queries, past_keys, own_keys;
+} attention_rows;
+
+/* Values that are joined by rows. One whose rows are fixed is the same for all requests. */
+typedef struct {
+    extent rows[MODEL_MAX_JOINED];
+    int count;
+} joined_rows;
+
+typedef struct {
+    input_kind kind;
+    const char *name;
+    extent rows;
+    int cols;
+    extent before;           /* positions: the rows of the sequence before these */
+    attention_rows attended; /* segments */
+    joined_rows joined;      /* order */
+} model_input;
+
+typedef struct {
+    model_input items[MODEL_MAX_INPUTS];
+    int count;
+} model_inputs;
+
+/* NULL if there is none of this name. */
+const model_input *model_input_named(const model_inputs *inputs, const char *name);
