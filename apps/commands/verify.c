@@ -5,7 +5,7 @@
 #include "cli/timings.h"
 #include "commands/commands.h"
 #include "formats/json.h"
-#include "server/recording.h"
+#include "recording/recording.h"
 #include "verify/layers.h"
 #include "verify/sides.h"
 

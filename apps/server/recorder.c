@@ -1,6 +1,6 @@
+#include "recording/recording.h"
+#include "recording/recording_format.h"
 #include "request/wire.h"
-#include "server/recording.h"
-#include "server/recording_format.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/loading.h"
+#include "recording/recording.h"
 #include "server/listener.h"
-#include "server/recording.h"
 
 enum { SERVER_LONGEST_KEY = 1024 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/loading.h"
+#include "recording/recording.h"
 #include "server/metrics.h"
-#include "server/recording.h"
 
 typedef struct workers workers;
 

@@ -1,4 +1,4 @@
-#include "server/recording.h"
+#include "recording/recording.h"
 #include "support/check.h"
 
 #include <stdlib.h>

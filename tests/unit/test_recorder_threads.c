@@ -1,5 +1,5 @@
 /* Threads stand for servers in containers: they have one process id, and start in the same second. */
-#include "server/recording.h"
+#include "recording/recording.h"
 #include "support/check.h"
 
 #include <pthread.h>

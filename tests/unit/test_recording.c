@@ -1,7 +1,7 @@
 #include "cli/description.h"
 #include "cli/loading.h"
-#include "server/recording.h"
-#include "server/recording_format.h"
+#include "recording/recording.h"
+#include "recording/recording_format.h"
 #include "support/check.h"
 
 #include <math.h>

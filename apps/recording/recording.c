@@ -1,10 +1,10 @@
-#include "server/recording.h"
+#include "recording/recording.h"
 
 #include "cli/description.h"
 #include "formats/cursor.h"
 #include "formats/json.h"
+#include "recording/recording_format.h"
 #include "request/message.h"
-#include "server/recording_format.h"
 
 enum { LONGEST_AXIS = 4096 };
 
