@@ -1,8 +1,8 @@
 /* bench/guard CHECKPOINT TOKENIZER: what the guard adds to a call with two 640 x 480 frames and a previous chunk.
  * It makes the guard's calls alone, as their time is lost in the noise of a whole inference. */
 #include "base/platform.h"
+#include "formats/picture.h"
 #include "policy/policy.h"
-#include "process/picture.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Cameras that show nothing, or the same thing for ever. */
+#include "formats/picture.h"
 #include "guard/guard.h"
-#include "process/picture.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Fits a picture into the network's square, keeping its shape. */
 #pragma once
 
-#include "process/picture.h"
+#include "formats/picture.h"
 #include "recipe/recipe.h"
 
 typedef struct resizer resizer;

@@ -1,7 +1,7 @@
 #include "queue/snapshot.h"
 
 #include "base/numbers.h"
-#include "process/picture.h"
+#include "formats/picture.h"
 #include "recipe/recipe.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "process/picture.h"
+#include "formats/picture.h"
 
 #include "base/numbers.h"
 
