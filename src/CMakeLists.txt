@@ -3,7 +3,7 @@ file(GLOB_RECURSE gpu_kernels CONFIGURE_DEPENDS *.cl *.cu)
 pirun_guide_fuzzer(${sources})
 
 # What knows nothing of policies, and so may serve the command line too.
-file(GLOB helper_sources CONFIGURE_DEPENDS base/*.c checkpoint/hub_*.c formats/decimal.c formats/json*.c formats/npy.c)
+file(GLOB helper_sources CONFIGURE_DEPENDS base/*.c huggingface/*.c formats/decimal.c formats/json*.c formats/npy.c)
 list(REMOVE_ITEM sources ${helper_sources})
 
 add_library(pirun_headers INTERFACE)

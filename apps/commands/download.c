@@ -1,8 +1,8 @@
-#include "base/hub_cache.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "commands/commands.h"
 #include "hub/fetch.h"
+#include "huggingface/hub_cache.h"
 
 static const flag_group download_flags = {
     "Downloading",

@@ -1,9 +1,9 @@
 #include "hub/fetch.h"
 
-#include "base/hub_cache.h"
-#include "checkpoint/hub_inventory.h"
 #include "cli/console.h"
 #include "hub/snapshot.h"
+#include "huggingface/hub_cache.h"
+#include "huggingface/hub_inventory.h"
 
 #include <stdlib.h>
 

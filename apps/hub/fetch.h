@@ -1,7 +1,7 @@
 /* Downloads from the Hugging Face Hub into the cache that huggingface_hub uses too. It reports to the console. */
 #pragma once
 
-#include "base/hub_name.h"
+#include "huggingface/hub_name.h"
 
 /* What to do when a branch's newest commit cannot be had, but the cache has an earlier one. */
 typedef enum { HUB_NO_FALLBACK, HUB_FALL_BACK_TO_CACHE } hub_fallback;

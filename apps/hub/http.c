@@ -1,8 +1,8 @@
 #include "hub/http.h"
 
-#include "base/hub_cache.h"
 #include "base/numbers.h"
 #include "hub/retry.h"
+#include "huggingface/hub_cache.h"
 
 #include <ctype.h>
 #include <curl/curl.h>

@@ -1,8 +1,8 @@
 #include "hub/snapshot.h"
 
-#include "base/hub_cache.h"
 #include "cli/console.h"
 #include "hub/blob.h"
+#include "huggingface/hub_cache.h"
 
 #include <errno.h>
 #include <sys/statvfs.h>

@@ -1,7 +1,7 @@
 #include "checkpoint/locate.h"
 
-#include "base/hub_cache.h"
-#include "checkpoint/hub_inventory.h"
+#include "huggingface/hub_cache.h"
+#include "huggingface/hub_inventory.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,12 @@
 /* LoRA adapters as the PEFT library saves them. */
 #include "checkpoint/lerobot.h"
 
-#include "base/hub_cache.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/lora.h"
 #include "checkpoint/unused.h"
 #include "checkpoint/weights.h"
 #include "formats/safetensors.h"
+#include "huggingface/hub_cache.h"
 
 #include <math.h>
 

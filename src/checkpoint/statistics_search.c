@@ -1,6 +1,6 @@
 /* Forks and people who upload by hand keep the statistics in all sorts of places. */
 #include "checkpoint/statistics.h"
-#include "checkpoint/statistics_names.h"
+#include "huggingface/statistics_names.h"
 
 enum { MAX_DEPTH = 5, MAX_ENTRIES = 2000, MAX_FOUND = 32 };
 

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "base/hub_name.h"
+#include "huggingface/hub_name.h"
 
 #include <stdlib.h>
 

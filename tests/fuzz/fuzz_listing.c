@@ -1,5 +1,5 @@
-#include "base/hub_name.h"
-#include "checkpoint/hub_listing.h"
+#include "huggingface/hub_listing.h"
+#include "huggingface/hub_name.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* What the command line cannot show. The rest is in tests/cli/test_checkpoint_*.py. */
-#include "base/hub_cache.h"
 #include "checkpoint/checkpoint.h"
+#include "huggingface/hub_cache.h"
 #include "support/check.h"
 
 #include <stdlib.h>

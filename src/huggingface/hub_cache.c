@@ -1,4 +1,4 @@
-#include "base/hub_cache.h"
+#include "huggingface/hub_cache.h"
 
 #include "base/file.h"
 #include "base/numbers.h"

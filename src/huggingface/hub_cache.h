@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/hub_name.h"
+#include "huggingface/hub_name.h"
 
 /* $HF_HOME, else huggingface/ in the user's cache folder; empty if there is no home. */
 text hub_home(void);

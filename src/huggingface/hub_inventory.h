@@ -4,8 +4,8 @@
  * huggingface_hub keeps one in trees/COMMIT.json when it downloads a snapshot, and pirun keeps its own beside that. */
 #pragma once
 
-#include "base/hub_name.h"
-#include "checkpoint/hub_listing.h"
+#include "huggingface/hub_listing.h"
+#include "huggingface/hub_name.h"
 
 typedef enum {
     CACHED_NOT,        /* the revision is absent, or lacks a file that is needed */

@@ -1,8 +1,8 @@
-#include "checkpoint/hub_listing.h"
+#include "huggingface/hub_listing.h"
 
-#include "base/hub_name.h"
-#include "checkpoint/statistics_names.h"
 #include "formats/json.h"
+#include "huggingface/hub_name.h"
+#include "huggingface/statistics_names.h"
 
 #include <fnmatch.h>
 

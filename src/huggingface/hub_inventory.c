@@ -1,7 +1,7 @@
-#include "checkpoint/hub_inventory.h"
+#include "huggingface/hub_inventory.h"
 
-#include "base/hub_cache.h"
 #include "formats/json.h"
+#include "huggingface/hub_cache.h"
 
 #include <stdlib.h>
 

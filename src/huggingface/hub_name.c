@@ -1,4 +1,4 @@
-#include "base/hub_name.h"
+#include "huggingface/hub_name.h"
 
 #include "base/file.h"
 #include "base/numbers.h"
