@@ -8,6 +8,10 @@
 #include <sys/stat.h>
 
 #define ENTRY_LIMIT (64 * MIB)
+#define MAGIC "pirun cache "
+#define HEADERLESS_KIND "weights" /* mapped into memory as it lies, so its data must start the file */
+
+enum { HASH_DIGITS = 16 };
 
 cache cache_at(const char *folder, const logger *log)
 {
@@ -32,7 +36,7 @@ text cache_path(const cache *c, const char *kind, const char *key)
 /* An entry starts with this line, which vouches for the rest. */
 static text header_for(const char *key, bytes content)
 {
-    return text_format("pirun cache 1 %016" PRIx64 "\n", hash_bytes(hash_key(key), content.data, content.size));
+    return text_format(MAGIC "1 %016" PRIx64 "\n", hash_bytes(hash_key(key), content.data, content.size));
 }
 
 bool cache_read(cache *c, const char *kind, const char *key, arena *memory, bytes *content)
@@ -82,19 +86,41 @@ void cache_write(cache *c, const char *kind, const char *key, bytes content)
         cache_warn(c, &err);
 }
 
-/* KIND-HASH, and while it is being written, a suffix. */
-static bool is_entry_name(const char *name, size_t *kind_length)
+static bool starts_with_magic(const char *path)
 {
-    static const char *const kinds[] = {"tuning", "weights", "opencl", "cuda", NULL};
-    *kind_length = strcspn(name, "-");
-    const char *hash = name + *kind_length + (name[*kind_length] != '\0');
-    return text_find(kinds, text_format("%.*s", (int)*kind_length, name).s) >= 0 &&
-           strspn(hash, "0123456789abcdef") == 16 && (hash[16] == '\0' || text_ends_with(hash, ".partial"));
+    pirun_error ignored;
+    input_file file;
+    char start[sizeof MAGIC] = "";
+    bool read = file_open(path, &file, &ignored) && file_read_at(&file, 0, strlen(MAGIC), start, &ignored);
+    file_close(&file);
+    return read && text_equal(start, MAGIC);
+}
+
+/* What follows the hash that `at` starts with, or NULL if it starts with none. */
+static const char *after_hash(const char *at)
+{
+    return at && strspn(at, "0123456789abcdef") == HASH_DIGITS ? at + HASH_DIGITS : NULL;
+}
+
+/* An entry is named KIND-HASH. So may a user's file be, which is why the name alone does not decide. */
+static bool is_entry(const char *path, const char *kind)
+{
+    const char *dash = path_name(path) + strlen(kind);
+    const char *suffix = after_hash(text_after(dash, "-"));
+    if (!suffix)
+        return false;
+    if (suffix[0] == '\0')
+        return text_equal(kind, HEADERLESS_KIND) || starts_with_magic(path);
+
+    /* An unfinished entry may still be empty, but it has path_temporary's suffix. */
+    const char *ending = after_hash(text_after(suffix, "."));
+    return ending && text_equal(ending, ".partial");
 }
 
 static int least_recent_first(const void *a, const void *b)
 {
-    int64_t first = ((const cache_entry *)a)->used, second = ((const cache_entry *)b)->used;
+    int64_t first = ((const cache_entry *)a)->used;
+    int64_t second = ((const cache_entry *)b)->used;
     return (first > second) - (first < second);
 }
 
@@ -104,14 +130,17 @@ bool cache_list(const cache *c, arena *memory, cache_entry **entries, int *count
     *count = 0;
     const char **names = folder_list(c->folder.s, memory, err);
     for (const char **name = names; name && *name; name++) {
-        size_t kind_length;
-        struct stat status;
         text path = path_join(c->folder.s, *name);
-        if (!is_entry_name(*name, &kind_length) || stat(path.s, &status) != 0 || !S_ISREG(status.st_mode))
+        text kind = text_format("%.*s", (int)strcspn(*name, "-"), *name);
+        struct stat status;
+        if (stat(path.s, &status) != 0 || !S_ISREG(status.st_mode) || !is_entry(path.s, kind.s))
             continue;
-        cache_entry entry = {arena_format(memory, err, "%s", path.s),
-                             arena_format(memory, err, "%.*s", (int)kind_length, *name), (size_t)status.st_size,
-                             platform_modified_time(&status)};
+        cache_entry entry = {
+            .path = arena_format(memory, err, "%s", path.s),
+            .kind = arena_format(memory, err, "%s", kind.s),
+            .size = (size_t)status.st_size,
+            .used = platform_modified_time(&status),
+        };
         *entries = arena_grow(memory, *entries, (size_t)*count, sizeof entry, err);
         if (!*entries || !entry.path || !entry.kind)
             return false;

@@ -14,11 +14,12 @@ typedef struct {
 /* In `folder` if it is given, else in $PIRUN_CACHE_DIR, else in the user's cache folder. */
 cache cache_at(const char *folder, const logger *log);
 
-/* `key` must say everything that the entry depends on; the library's version is added. A damaged entry is a miss. */
+/* `kind` is any word without a dash. `key` must say everything that the entry depends on; the library's version is
+ * added. A damaged entry is a miss. */
 bool cache_read(cache *c, const char *kind, const char *key, arena *memory, bytes *content);
 void cache_write(cache *c, const char *kind, const char *key, bytes content);
 
-/* Where an entry is, for those that are too large to pass through memory. */
+/* Where an entry is, for the kind "weights", which is too large to pass through memory. */
 text cache_path(const cache *c, const char *kind, const char *key);
 
 /* Opens such an entry for writing. Failures of this and of the commit are for cache_warn. */

@@ -3,9 +3,10 @@
 import json
 import os
 import resource
+from pathlib import Path
 
 import pytest
-from harness import Checkpoint, find_case
+from harness import Checkpoint, Pirun, find_case
 
 CASE = find_case("lerobot-pi05/native")
 CACHED = ["--device=cpu", "--compile-mode=default", "--cache-dir=cache", "--option=cpu.weight_cache=true"]
@@ -91,3 +92,35 @@ def test_clearing_removes_only_what_pirun_wrote(pirun, tmp_path):
     }
     assert f"Removed {count} entries" in pirun.succeeds("cache", "--cache-dir=cache", "--clear").stdout
     assert [path.name for path in entries(tmp_path)] == ["run-2026122505251234"]
+
+
+def test_entries_of_the_first_release_and_of_any_back_end_are_cleared(pirun: Pirun, tmp_path: Path) -> None:
+    digits = "0123456789abcdef"
+    small = f"pirun cache 1 {digits}\ncontent"
+    ours = {
+        f"tuning-{digits}": small,
+        f"opencl-{digits}": small,
+        f"cuda-{digits}": small,
+        f"vulkan-{digits}": small,
+        f"weights-{digits}": "packed weights have no header",
+        f"cuda-{digits}.{digits}.partial": "",
+        f"weights-{digits}.{digits}.partial": "half",
+    }
+    others = {
+        f"run-{digits}": "a user's file, named like an entry",
+        f"empty-{digits}": "",
+        f"run-{digits}.partial": "another program's download",
+        f"weights-{digits}.npy": "an array",
+        "weights": "no hash",
+        "notes": small,
+    }
+    folder = tmp_path / "cache"
+    folder.mkdir()
+    for name, content in (ours | others).items():
+        (folder / name).write_text(content)
+
+    listed = pirun.json("cache", "--cache-dir=cache")
+    assert listed["entries"] == len(ours)
+    assert listed["bytes"] == sum(len(content) for content in ours.values())
+    pirun.succeeds("cache", "--cache-dir=cache", "--clear")
+    assert {path.name for path in folder.iterdir()} == set(others)
