@@ -124,6 +124,5 @@ animation *animation_begin(const char *path, arena *memory, pirun_error *err)
 
 bool animation_finish(animation *a, pirun_error *err)
 {
-    gif_end(a->writer);
-    return output_commit(&a->file, err);
+    return gif_end(a->writer, err) && output_commit(&a->file, err);
 }

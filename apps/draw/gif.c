@@ -1,13 +1,14 @@
+/* giflib writes the file. This finds what changed in each frame, and chooses the frame's palette. */
 #include "draw/gif.h"
 
 #include "base/numbers.h"
 
+#include <gif_lib.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { UNCHANGED = 0 /* the transparent index */, COLOURS = 256, BINS = 1 << 15 };
-enum { CLEAR = 256, END = 257, FIRST_CODE = 258, CODES = 4096, FIRST_CODE_BITS = 9, BLOCK = 255 };
+enum { UNCHANGED = 0 /* the transparent index */, COLOUR_BITS = 8, COLOURS = 1 << COLOUR_BITS, BINS = 1 << 15 };
 
 /* The colours that agree in the top five bits of each channel. */
 typedef struct {
@@ -22,24 +23,16 @@ typedef struct {
 
 struct gif {
     FILE *stream;
+    GifFileType *encoder;
+    bool failed;
+
     canvas last;
     bool started;
+    GifPixelType *row;
 
     bin bins[BINS], ranking[BINS];
     int palette_size; /* of `ranking`, whose entry i has index i + 1 */
-
-    uint16_t longer[CODES][COLOURS]; /* the code of a string with one more index, or 0 */
-    int next_code, code_bits;
-    uint32_t bits;
-    int bit_count, block_size;
-    uint8_t block[BLOCK];
 };
-
-static void put_16(FILE *stream, int value)
-{
-    fputc(value & 255, stream);
-    fputc(value >> 8, stream);
-}
 
 /* ---- What changed ---- */
 
@@ -47,12 +40,17 @@ static void put_16(FILE *stream, int value)
 static const uint8_t *changed_pixel(const gif *g, const canvas *picture, int x, int y)
 {
     size_t at = 3 * ((size_t)y * picture->width + x);
-    return g->started && memcmp(picture->pixels + at, g->last.pixels + at, 3) == 0 ? NULL : picture->pixels + at;
+    if (g->started && memcmp(picture->pixels + at, g->last.pixels + at, 3) == 0)
+        return NULL;
+    return picture->pixels + at;
 }
 
 static bin *bin_of(gif *g, const uint8_t *rgb)
 {
-    return &g->bins[(rgb[0] >> 3) << 10 | (rgb[1] >> 3) << 5 | rgb[2] >> 3];
+    int red = rgb[0] >> 3;
+    int green = rgb[1] >> 3;
+    int blue = rgb[2] >> 3;
+    return &g->bins[red << 10 | green << 5 | blue];
 }
 
 /* Boyer and Moore's majority vote. */
@@ -60,7 +58,8 @@ static void vote(bin *b, const uint8_t *rgb)
 {
     if (b->lead == 0)
         memcpy(b->rgb, rgb, 3);
-    b->lead += memcmp(b->rgb, rgb, 3) == 0 ? 1 : -1;
+    bool agrees = memcmp(b->rgb, rgb, 3) == 0;
+    b->lead += agrees ? 1 : -1;
     b->count++;
 }
 
@@ -72,10 +71,13 @@ static area survey(gif *g, const canvas *picture)
     for (int y = 0; y < picture->height; y++) {
         for (int x = 0; x < picture->width; x++) {
             const uint8_t *rgb = changed_pixel(g, picture, x, y);
-            if (rgb) {
-                vote(bin_of(g, rgb), rgb);
-                changed = (area){MIN(changed.left, x), MIN(changed.top, y), MAX(changed.right, x), y};
-            }
+            if (!rgb)
+                continue;
+            vote(bin_of(g, rgb), rgb);
+            changed.left = MIN(changed.left, x);
+            changed.top = MIN(changed.top, y);
+            changed.right = MAX(changed.right, x);
+            changed.bottom = y;
         }
     }
     return changed.right < 0 ? (area){0} : changed;
@@ -86,10 +88,13 @@ static area survey(gif *g, const canvas *picture)
 static int commonest_first(const void *left, const void *right)
 {
     const bin *a = left, *b = right;
-    return a->count != b->count ? b->count - a->count : memcmp(a->rgb, b->rgb, 3);
+    if (a->count != b->count)
+        return b->count - a->count;
+    return memcmp(a->rgb, b->rgb, 3);
 }
 
-static void put_palette(gif *g)
+/* Takes the commonest colours as they are. giflib's own quantiser would round even flat areas to five bits. */
+static void choose_palette(gif *g, GifColorType palette[COLOURS])
 {
     int used = 0;
     for (int i = 0; i < BINS; i++)
@@ -97,13 +102,13 @@ static void put_palette(gif *g)
             g->ranking[used++] = g->bins[i];
     qsort(g->ranking, (size_t)used, sizeof(bin), commonest_first);
     g->palette_size = MIN(used, COLOURS - 1);
-    uint8_t palette[COLOURS][3] = {{0}};
-    for (int i = 0; i < g->palette_size; i++)
-        memcpy(palette[i + 1], g->ranking[i].rgb, 3);
-    fwrite(palette, 1, sizeof palette, g->stream);
+    for (int i = 0; i < g->palette_size; i++) {
+        const uint8_t *rgb = g->ranking[i].rgb;
+        palette[i + 1] = (GifColorType){rgb[0], rgb[1], rgb[2]};
+    }
 }
 
-static int palette_index(gif *g, const uint8_t *rgb)
+static GifPixelType palette_index(gif *g, const uint8_t *rgb)
 {
     bin *b = bin_of(g, rgb);
     if (b->index != UNCHANGED)
@@ -121,117 +126,109 @@ static int palette_index(gif *g, const uint8_t *rgb)
     return b->index;
 }
 
-/* ---- LZW ---- */
-
-static void put_block(gif *g)
-{
-    fputc(g->block_size, g->stream);
-    fwrite(g->block, 1, (size_t)g->block_size, g->stream);
-    g->block_size = 0;
-}
-
-static void put_bits(gif *g, int value, int count)
-{
-    g->bits |= (uint32_t)value << g->bit_count;
-    for (g->bit_count += count; g->bit_count >= 8; g->bit_count -= 8) {
-        if (g->block_size == BLOCK)
-            put_block(g);
-        g->block[g->block_size++] = (uint8_t)g->bits;
-        g->bits >>= 8;
-    }
-}
-
-/* A reader adds a string to its table for every code, and widens its codes when the table needs it. */
-static void put_code(gif *g, int code)
-{
-    put_bits(g, code, g->code_bits);
-    if (g->next_code == 1 << g->code_bits && g->next_code < CODES)
-        g->code_bits++;
-}
-
-static void clear_codes(gif *g)
-{
-    put_bits(g, CLEAR, g->code_bits);
-    memset(g->longer, 0, (size_t)g->next_code * sizeof g->longer[0]);
-    g->next_code = FIRST_CODE;
-    g->code_bits = FIRST_CODE_BITS;
-}
-
-/* Returns the code of the string that is still to be written. */
-static int extend(gif *g, int code, int index)
-{
-    if (g->longer[code][index])
-        return g->longer[code][index];
-    put_code(g, code);
-    if (g->next_code == CODES)
-        clear_codes(g);
-    else
-        g->longer[code][index] = (uint16_t)g->next_code++;
-    return index;
-}
-
-static void put_pixels(gif *g, const canvas *picture, area changed)
-{
-    fputc(FIRST_CODE_BITS - 1, g->stream);
-    g->code_bits = FIRST_CODE_BITS;
-    clear_codes(g);
-    int code = -1;
-    for (int y = changed.top; y <= changed.bottom; y++) {
-        for (int x = changed.left; x <= changed.right; x++) {
-            const uint8_t *rgb = changed_pixel(g, picture, x, y);
-            int index = rgb ? palette_index(g, rgb) : UNCHANGED;
-            code = code < 0 ? index : extend(g, code, index);
-        }
-    }
-    put_code(g, code);
-    put_bits(g, END, g->code_bits);
-    put_bits(g, 0, (8 - g->bit_count) % 8);
-    put_block(g);
-    put_block(g); /* an empty one ends the frame */
-}
-
 /* ---- The file ---- */
+
+/* It never reports a failure, which the stream remembers. So giflib can only fail for lack of memory. */
+static int write_bytes(GifFileType *encoder, const GifByteType *data, int size)
+{
+    const gif *g = encoder->UserData;
+    if (g->stream)
+        fwrite(data, 1, (size_t)size, g->stream);
+    return size;
+}
+
+static void close_encoder(gif *g)
+{
+    int code;
+    if (g->encoder && EGifCloseFile(g->encoder, &code) != GIF_OK)
+        g->failed = true;
+    g->encoder = NULL;
+}
+
+/* Closing the encoder writes the file's last byte, but by now the stream may be closed. */
+static void abandon(void *writer)
+{
+    gif *g = writer;
+    g->stream = NULL;
+    close_encoder(g);
+}
+
+static bool put_header(gif *g)
+{
+    static const char LOOP_EXTENSION[] = "NETSCAPE2.0";
+    static const GifByteType FOREVER[] = {1, 0, 0};
+    EGifSetGifVersion(g->encoder, true); /* GIF89a, which has delays and transparency */
+    return EGifPutScreenDesc(g->encoder, g->last.width, g->last.height, COLOUR_BITS, 0, NULL) == GIF_OK &&
+           EGifPutExtensionLeader(g->encoder, APPLICATION_EXT_FUNC_CODE) == GIF_OK &&
+           EGifPutExtensionBlock(g->encoder, sizeof LOOP_EXTENSION - 1, LOOP_EXTENSION) == GIF_OK &&
+           EGifPutExtensionBlock(g->encoder, sizeof FOREVER, FOREVER) == GIF_OK &&
+           EGifPutExtensionTrailer(g->encoder) == GIF_OK;
+}
+
+/* The frame is painted over the last one, which shows through where it is UNCHANGED. */
+static bool put_frame_control(gif *g, int hundredths)
+{
+    GraphicsControlBlock control = {
+        .DisposalMode = DISPOSE_DO_NOT,
+        .DelayTime = hundredths,
+        .TransparentColor = UNCHANGED,
+    };
+    GifByteType packed[4];
+    int size = (int)EGifGCBToExtension(&control, packed);
+    return EGifPutExtension(g->encoder, GRAPHICS_EXT_FUNC_CODE, size, packed) == GIF_OK;
+}
+
+static bool put_frame(gif *g, const canvas *picture)
+{
+    area changed = survey(g, picture);
+    int width = changed.right - changed.left + 1;
+    int height = changed.bottom - changed.top + 1;
+
+    GifColorType colours[COLOURS] = {{0}};
+    choose_palette(g, colours);
+    ColorMapObject palette = {.ColorCount = COLOURS, .BitsPerPixel = COLOUR_BITS, .Colors = colours};
+    if (EGifPutImageDesc(g->encoder, changed.left, changed.top, width, height, false, &palette) != GIF_OK)
+        return false;
+
+    for (int y = changed.top; y <= changed.bottom; y++) {
+        for (int i = 0; i < width; i++) {
+            const uint8_t *rgb = changed_pixel(g, picture, changed.left + i, y);
+            g->row[i] = rgb ? palette_index(g, rgb) : UNCHANGED;
+        }
+        if (EGifPutLine(g->encoder, g->row, width) != GIF_OK)
+            return false;
+    }
+    return true;
+}
 
 gif *gif_begin(FILE *stream, int width, int height, arena *memory, pirun_error *err)
 {
     gif *g = arena_alloc(memory, 1, sizeof *g, err);
-    uint8_t *pixels = g ? arena_alloc(memory, (size_t)width * height, 3, err) : NULL;
-    if (!pixels)
+    uint8_t *pixels = arena_alloc(memory, (size_t)width * height, 3, err);
+    GifPixelType *row = arena_alloc(memory, (size_t)width, sizeof *row, err);
+    if (!g || !pixels || !row || !arena_defer(memory, abandon, g, err))
         return NULL;
     g->stream = stream;
     g->last = (canvas){pixels, width, height};
+    g->row = row;
 
-    static const uint8_t NO_GLOBAL_PALETTE[] = {0x70, 0, 0};
-    static const char LOOP_FOREVER[] = "\x21\xFF\x0BNETSCAPE2.0\x03\x01\x00\x00"; /* with its closing NUL */
-    fputs("GIF89a", stream);
-    put_16(stream, width);
-    put_16(stream, height);
-    fwrite(NO_GLOBAL_PALETTE, 1, sizeof NO_GLOBAL_PALETTE, stream);
-    fwrite(LOOP_FOREVER, 1, sizeof LOOP_FOREVER, stream);
+    int code;
+    g->encoder = EGifOpen(g, write_bytes, &code);
+    g->failed = !g->encoder || !put_header(g);
     return g;
 }
 
 void gif_add(gif *g, const canvas *picture, int hundredths)
 {
-    enum { TRANSPARENT_AND_KEPT = 0x05, OWN_PALETTE_OF_256 = 0x87 };
-    const uint8_t control[] = {0x21, 0xF9, 4, TRANSPARENT_AND_KEPT, hundredths & 255, hundredths >> 8, UNCHANGED, 0};
-    fwrite(control, 1, sizeof control, g->stream);
-
-    area changed = survey(g, picture);
-    fputc(',', g->stream);
-    put_16(g->stream, changed.left);
-    put_16(g->stream, changed.top);
-    put_16(g->stream, changed.right - changed.left + 1);
-    put_16(g->stream, changed.bottom - changed.top + 1);
-    fputc(OWN_PALETTE_OF_256, g->stream);
-    put_palette(g);
-    put_pixels(g, picture, changed);
-
+    if (g->failed)
+        return;
+    g->failed = !put_frame_control(g, hundredths) || !put_frame(g, picture);
     memcpy(g->last.pixels, picture->pixels, 3 * (size_t)picture->width * picture->height);
     g->started = true;
 }
 
-void gif_end(gif *g)
+bool gif_end(gif *g, pirun_error *err)
 {
-    fputc(';', g->stream);
+    close_encoder(g);
+    return !g->failed || fail_no_memory(err);
 }

@@ -14,4 +14,5 @@ gif *gif_begin(FILE *stream, int width, int height, arena *memory, pirun_error *
 /* Shows `picture`, of the size given at the start, for `hundredths` of a second. */
 void gif_add(gif *g, const canvas *picture, int hundredths);
 
-void gif_end(gif *g);
+/* Fails if the encoder ran out of memory at any point. */
+bool gif_end(gif *g, pirun_error *err);

@@ -91,6 +91,8 @@ def test_it_prints_a_summary_and_writes_an_animation(pirun, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["pirun-demo.gif"]
     with Image.open(tmp_path / "pirun-demo.gif") as film:
         frames = [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(film)]
+        assert film.info["loop"] == 0, "it repeats for ever"
+        assert film.info["duration"] == 700, "the last frame, with the verdict, stays"
     assert len(frames) > 8
     assert (frames[0] != frames[4]).any(), "the arm moves"
     view = frames[-1][48:192:3, 364:508:3].astype(int)

@@ -49,7 +49,7 @@ static void every_character_is_drawn(void **state)
     assert_true(font_width(40, "é 猫") == font_width(40, "? ?"));
 }
 
-/* ---- A plain GIF reader ---- */
+/* ---- A plain GIF reader, which shares no code with giflib ---- */
 
 static int little_16(const uint8_t *at)
 {
@@ -130,7 +130,7 @@ static void a_gif_reads_back_exactly(void **state)
         scribble(frame);
         gif_add(writer, &sheet, 300);
     }
-    gif_end(writer);
+    assert_ok(gif_end(writer, &err));
     fclose(stream);
 
     static uint8_t shown[sizeof pixels];
@@ -146,6 +146,21 @@ static void a_gif_reads_back_exactly(void **state)
     canvas_clear(&sheet, 0);
     free(file);
     arena_free(&memory);
+}
+
+static void an_abandoned_gif_leaves_its_stream_alone(void **state)
+{
+    (void)state;
+    pirun_error err;
+    arena memory = {0};
+    FILE *stream = tmpfile();
+    gif *writer = gif_begin(stream, SIDE, SIDE, &memory, &err);
+    assert_ok(writer);
+    gif_add(writer, &sheet, 300);
+    long written = ftell(stream);
+    arena_free(&memory);
+    assert_int_equal(ftell(stream), written);
+    fclose(stream);
 }
 
 /* ---- Plots ---- */
@@ -190,6 +205,7 @@ int main(void)
         cmocka_unit_test(shapes_cover_their_area_and_stop_at_the_edge),
         cmocka_unit_test(every_character_is_drawn),
         cmocka_unit_test(a_gif_reads_back_exactly),
+        cmocka_unit_test(an_abandoned_gif_leaves_its_stream_alone),
         cmocka_unit_test(a_plot_follows_each_column_at_any_scale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
