@@ -43,6 +43,7 @@ test-full:
 	$(MAKE) EVERY=1 test-address test-fuzz test-threads
 
 test-native: build-tests $(TOOLS)
+	scripts/get-onnxruntime-header
 	cd build && $(CTEST)
 	$(PYTEST)
 
