@@ -1,6 +1,6 @@
 # A thin layer over CMake. PREFIX, DESTDIR, CC, CMAKE_FLAGS, WERROR=ON and SECONDS may be set.
 #
-#   build      build/pirun and the libraries       lint      the formatters' checks, clang-tidy, ruff and mypy
+#   build      build/pirun and the libraries       lint      formatting, #includes, clang-tidy, ruff and mypy
 #   demo       build, and run a bundled policy     format    rewrite the sources in the project's style
 #   test       all tests, also under sanitizers    fuzz      run each fuzz target (or ONLY=npy) for SECONDS
 #   test-full  the same, with whole sweeps         install   into PREFIX, by default /usr/local
