@@ -44,12 +44,26 @@ const flag_group running_flags = {
     },
 };
 
+/* Only for the commands that run batches, or that show their memory. */
+const flag_group batch_flags = {
+    "Batches",
+    (const flag[]){
+        {"max-batch", "N", "the most requests that run together (default: 1); working memory grows with it"},
+        {0},
+    },
+};
+
 static bool group_has(const flag_group *group, const flag *wanted)
 {
     for (const flag *f = group->flags; f->name; f++)
         if (f == wanted)
             return true;
     return false;
+}
+
+static bool is_setting(const flag *f)
+{
+    return group_has(&loading_flags, f) || group_has(&running_flags, f) || group_has(&batch_flags, f);
 }
 
 static bool set_compile_option(pirun_options *options, const char *pair, pirun_error *err)
@@ -81,7 +95,7 @@ pirun_options *options_from_flags(const arguments *args, arena *memory, pirun_er
     pirun_options *options = pirun_options_new();
     bool ok = (options || fail_no_memory(err)) && arena_defer(memory, release_options, options, err);
     for (int i = 0; ok && i < args->count; i++)
-        if (group_has(&loading_flags, args->items[i].flag) || group_has(&running_flags, args->items[i].flag))
+        if (is_setting(args->items[i].flag))
             ok = apply_flag(options, &args->items[i], err);
     if (!ok)
         return NULL;
@@ -115,7 +129,7 @@ bool policy_load(const char *model, const pirun_options *options, arena *memory,
     loaded->load_ms = 1e3 * (platform_seconds() - start);
     loaded->horizon = pirun_policy_horizon(loaded->policy);
     loaded->action_width = pirun_policy_action_width(loaded->policy);
-    loaded->actions = arena_alloc(memory, (size_t)loaded->horizon * loaded->action_width, sizeof(float), err);
+    loaded->actions = arena_alloc(memory, policy_chunk_floats(loaded), sizeof(float), err);
     const char *json = pirun_policy_describe(loaded->policy);
     loaded->description = json_parse((bytes){json, strlen(json)}, memory, err);
     return loaded->actions && loaded->description;
@@ -123,8 +137,7 @@ bool policy_load(const char *model, const pirun_options *options, arena *memory,
 
 bool policy_run(const loaded_policy *loaded, const pirun_request *request, pirun_error *err)
 {
-    size_t capacity = (size_t)loaded->horizon * loaded->action_width;
-    return pirun_infer(loaded->context, request, loaded->actions, capacity, err) == PIRUN_OK;
+    return pirun_infer(loaded->context, request, loaded->actions, policy_chunk_floats(loaded), err) == PIRUN_OK;
 }
 
 const cJSON *adopt_json(char *json, arena *memory, pirun_error *err)

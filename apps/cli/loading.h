@@ -6,7 +6,7 @@
 #include <cjson/cJSON.h>
 
 /* Each flag in these groups is a setting of pirun_options_set, so a new setting needs only a line in its group. */
-extern const flag_group loading_flags, running_flags;
+extern const flag_group loading_flags, running_flags, batch_flags;
 
 /* Options that have the settings given, and report to the console. They are freed with the arena. */
 pirun_options *options_from_flags(const arguments *args, arena *memory, pirun_error *err);
@@ -23,6 +23,11 @@ typedef struct {
 
 bool policy_load(const char *model, const pirun_options *options, arena *memory, loaded_policy *loaded,
                  pirun_error *err);
+
+static inline size_t policy_chunk_floats(const loaded_policy *loaded)
+{
+    return (size_t)loaded->horizon * (size_t)loaded->action_width;
+}
 
 /* Fills `actions`. */
 bool policy_run(const loaded_policy *loaded, const pirun_request *request, pirun_error *err);

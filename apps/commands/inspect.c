@@ -214,6 +214,6 @@ const command inspect_command = {
                "  pirun inspect my-checkpoint\n"
                "  pirun inspect my-openpi-checkpoint --preset pi05_libero --write-recipe my-robot.json\n",
     .takes_model = true,
-    .groups = {&output_flags, &loading_flags, &running_flags},
+    .groups = {&output_flags, &loading_flags, &running_flags, &batch_flags},
     .run = run_inspect,
 };

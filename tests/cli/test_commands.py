@@ -111,6 +111,19 @@ def test_bench_takes_the_workload_from_its_flags(pirun):
     pirun.refuses(*BENCH, "--cameras=side", saying="side")
 
 
+def test_bench_reports_the_throughput_of_batches(pirun):
+    for flags, batch, max_batch in ([], 1, 1), (["--batch=3"], 3, 3), (["--batch=2", "--max-batch=5"], 2, 5):
+        result = pirun.json(*BENCH, "--runs=2", *flags)
+        assert (result["workload"]["batch"], result["max_batch"]) == (batch, max_batch)
+        assert 1e3 * batch / result["chunks_per_second"] == pytest.approx(result["median_ms"], abs=0.001)  # rounding
+        assert result["workload"]["median_tokens"] > 30  # a mean over the batch, so fewer requests would lower it
+    assert "chunks a second; a batch of 3 takes" in pirun.succeeds(*BENCH, "--runs=1", "--batch=3").stdout
+
+
+def test_inspect_takes_the_size_of_batches(pirun):
+    assert pirun.json("inspect", CASE.checkpoint, "--max-batch=4")["max_batch"] == 4
+
+
 def test_devices_lists_the_cpu(pirun):
     listed = pirun.json("devices")
     names = [device["name"] for device in listed["devices"]] + [item["backend"] for item in listed["unavailable"]]
