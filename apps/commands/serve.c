@@ -21,7 +21,7 @@ static const flag_group serving_flags = {
         {"allow-origin", "URL", "let in web pages from this origin, or * for any; may be repeated"},
         {"record", NULL, "keep each request and its reply, in policy_records/"},
         {"record-dir", "DIR", "the same, in this folder"},
-        {"workers", "N", "requests that run at once (default: 1, as one uses every core)"},
+        {"workers", "N", "requests, or batches, that run at once (default: 1, as one uses every core)"},
         {"max-clients", "N", "WebSocket connections (default: 64)"},
         {"max-message", "MIB", "the size of a request, in MiB (default: 32)"},
         {"keepalive", "SECONDS", "ping this often, and drop a client that takes as long to answer (default: 20)"},
@@ -191,10 +191,11 @@ const command serve_command = {
     .name = "serve",
     .summary = "Answer robots over openpi's WebSocket protocol",
     .details = "It prints its address once it is ready. GET /healthz, /metrics and /describe are on the same port.\n"
-               "If $" KEY_VARIABLE " is set, clients must send that key. SIGTERM finishes the request in hand.\n\n"
+               "If $" KEY_VARIABLE " is set, clients must send that key. SIGTERM finishes the request in hand.\n"
+               "With --max-batch, requests that are already waiting run together; a lone one never waits.\n\n"
                "  pirun serve my-checkpoint --default-prompt \"pick up the cube\"\n"
                "  " KEY_VARIABLE "=secret pirun serve my-checkpoint --host 0.0.0.0 --port 8000 --record\n",
     .takes_model = true,
-    .groups = {&serving_flags, &openpi_flags, &loading_flags, &running_flags},
+    .groups = {&serving_flags, &openpi_flags, &loading_flags, &running_flags, &batch_flags},
     .run = run_serve,
 };

@@ -1,8 +1,9 @@
 /* The request layer, for the Python package's ctypes. With the library it makes libpirun-python, which is private to
  * that package: python/pirun/_library.py declares these functions. */
+#include "python/bridge.h"
+
 #include "cli/description.h"
 #include "formats/json.h"
-#include "request/answer.h"
 
 #include <stdlib.h>
 
@@ -36,20 +37,35 @@ PIRUN_API pirun_status pirun_bridge_open(const char *description, bridge **opene
     return PIRUN_OK;
 }
 
-/* Release `reply->data` with pirun_free, after a failure too. */
-PIRUN_API pirun_status pirun_bridge_answer(const bridge *b, pirun_context *context, const char *message, size_t size,
-                                           const sender *from, buffer *reply, pirun_error *err)
+static void give_outcome(const loaded_policy *policy, const answer *a, exchange *e)
+{
+    e->error = a->error;
+    if (!answer_has_failed(a))
+        answer_put_reply(policy, a, &e->reply);
+    if (e->reply.failed)
+        (void)fail_no_memory(&e->error);
+}
+
+/* Answers up to the policy's max_batch messages together. Unless the call itself fails, each has its own outcome. */
+PIRUN_API pirun_status pirun_bridge_answer(const bridge *b, pirun_context *context, exchange *exchanges, int count,
+                                           pirun_error *err)
 {
     arena memory = {0};
+    answer *answers = arena_alloc(&memory, (size_t)count, sizeof *answers, err);
+    if (!answers)
+        return err->code;
+    for (int i = 0; i < count; i++) {
+        answers[i].message = (bytes){exchanges[i].message, exchanges[i].message_size};
+        answers[i].from = exchanges[i].from_client;
+    }
+
     loaded_policy policy = {NULL, context, b->description, b->horizon, b->action_width};
-    policy.actions = arena_alloc(&memory, (size_t)b->horizon * b->action_width, sizeof(float), err);
-    answer result;
-    bool ok = policy.actions && answer_message(&policy, (bytes){message, size}, from, &memory, &result, err);
-    if (ok)
-        answer_put_reply(&policy, from, &result, reply);
-    ok = ok && (!reply->failed || fail_no_memory(err));
+    answers_decode(&policy, answers, count, &memory);
+    answers_infer(&policy, answers, count, &memory);
+    for (int i = 0; i < count; i++)
+        give_outcome(&policy, &answers[i], &exchanges[i]);
     arena_free(&memory);
-    return ok ? PIRUN_OK : err->code;
+    return PIRUN_OK;
 }
 
 /* A remote queue's function gets the message itself, with its frames still as small as they came. */

@@ -1,7 +1,8 @@
 #include "request/answer.h"
 
 #include "base/platform.h"
-#include "cli/description.h"
+
+/* ---- Decoding ---- */
 
 /* Turns `played` into `previous`. */
 static bool continue_last_chunk(const loaded_policy *policy, const sender *from, decoded_message *decoded,
@@ -28,95 +29,120 @@ static bool continue_last_chunk(const loaded_policy *policy, const sender *from,
     return true;
 }
 
-static bool check_deadline(const sender *from, answer *result, pirun_error *err)
+static bool decode(const loaded_policy *policy, answer *a, arena *memory, pirun_error *err)
 {
-    double waited = 1e3 * (from->waited + platform_seconds() - result->began);
-    result->expired = waited > result->decoded.deadline_ms;
-    return !result->expired ||
-           fail_wire(err,
-                     "the request waited %.3g ms, past its deadline of %g ms, so it was not run; send a newer "
-                     "observation, or serve fewer robots",
-                     waited, result->decoded.deadline_ms);
-}
-
-bool answer_message(const loaded_policy *policy, bytes message, const sender *from, arena *memory, answer *result,
-                    pirun_error *err)
-{
-    *result = (answer){.began = platform_seconds()};
-    if (!message_decode(message, MESSAGE_LIVE, policy->description, memory, &result->decoded, err) ||
-        !continue_last_chunk(policy, from, &result->decoded, err) || !check_deadline(from, result, err))
+    if (!message_decode(a->message, MESSAGE_LIVE, policy->description, memory, &a->decoded, err))
         return false;
-    pirun_request *request = &result->decoded.request;
-    request->client = from->name;
-    request->history = from->history;
-    request->dry_run = from->dry_run;
+    if (!continue_last_chunk(policy, &a->from, &a->decoded, err))
+        return false;
+
+    pirun_request *request = &a->decoded.request;
+    request->client = a->from.name;
+    request->history = a->from.history;
+    request->dry_run = a->from.dry_run;
     if (!request->noise && !request->use_seed) { /* drawn here, so that a recording can hold it */
         request->use_seed = true;
         request->seed = platform_entropy();
     }
+
+    a->actions = arena_alloc(memory, policy_chunk_floats(policy), sizeof *a->actions, err);
+    return a->actions;
+}
+
+static void check_deadline(answer *a)
+{
+    double waited_ms = 1e3 * (a->from.waited + platform_seconds() - a->began);
+    a->expired = waited_ms > a->decoded.deadline_ms;
+    if (a->expired)
+        error_set(&a->error, PIRUN_BAD_REQUEST,
+                  "the request waited %.3g ms, past its deadline of %g ms, so it was not run; send a newer "
+                  "observation, or serve fewer robots",
+                  waited_ms, a->decoded.deadline_ms);
+}
+
+void answers_decode(const loaded_policy *policy, answer *answers, int count, arena *memory)
+{
+    double began = platform_seconds();
+    for (answer *a = answers; a < answers + count; a++) {
+        pirun_error err;
+        a->began = began;
+        if (!decode(policy, a, memory, &err))
+            a->error = err;
+    }
+
+    /* Only now, as each has also waited for the others to be decoded. */
+    for (answer *a = answers; a < answers + count; a++)
+        if (!answer_has_failed(a))
+            check_deadline(a);
+}
+
+/* ---- Inference ---- */
+
+static void fail_remaining(answer *answers, int count, const pirun_error *err)
+{
+    for (answer *a = answers; a < answers + count; a++)
+        if (!answer_has_failed(a))
+            a->error = *err;
+}
+
+/* Returns the number of items. */
+static size_t gather_items(const loaded_policy *policy, const answer *answers, int count, pirun_batch_item *items)
+{
+    size_t size = 0;
+    for (const answer *a = answers; a < answers + count; a++)
+        if (!answer_has_failed(a))
+            items[size++] = (pirun_batch_item){.size = sizeof *items,
+                                               .request = &a->decoded.request,
+                                               .actions = a->actions,
+                                               .capacity = policy_chunk_floats(policy)};
+    return size;
+}
+
+static bool has_failed_item(const pirun_batch_item *items, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (items[i].error.code != PIRUN_OK)
+            return true;
+    return false;
+}
+
+static void take_outcome(pirun_context *context, const pirun_batch_item *items, size_t position, answer *a)
+{
+    a->error = items[position].error;
+    if (!pirun_context_select(context, position))
+        return;
+    a->warnings = pirun_context_warnings(context, &a->warning_count);
+    a->refusal = pirun_context_refusal(context);
+}
+
+int answers_infer(const loaded_policy *policy, answer *answers, int count, arena *memory)
+{
+    pirun_error err;
+    pirun_batch_item *items = arena_alloc(memory, (size_t)count, sizeof *items, &err);
+    if (!items) {
+        fail_remaining(answers, count, &err);
+        return 0;
+    }
+    size_t size = gather_items(policy, answers, count, items);
+    if (size == 0)
+        return 0;
+
     double start = platform_seconds();
-    size_t capacity = (size_t)policy->horizon * policy->action_width;
-    result->has_run = true;
-    bool ok = pirun_infer(policy->context, request, policy->actions, capacity, err) == PIRUN_OK;
-    result->inference = platform_seconds() - start;
-    return ok;
-}
+    pirun_status status = pirun_infer_batch(policy->context, items, size, &err);
+    double seconds = platform_seconds() - start;
 
-/* ---- The reply ---- */
-
-static void put_milliseconds(msgpack_packer *to, const char *name, double seconds)
-{
-    wire_put_text(to, name);
-    msgpack_pack_double(to, 1e3 * seconds);
-}
-
-static void put_text_field(msgpack_packer *to, const char *name, const char *value)
-{
-    wire_put_text(to, name);
-    wire_put_text(to, value);
-}
-
-static void put_timing(msgpack_packer *to, const sender *from, const answer *result)
-{
-    wire_put_text(to, "policy_timing");
-    msgpack_pack_map(to, 1);
-    put_milliseconds(to, "infer_ms", result->inference);
-    wire_put_text(to, "server_timing");
-    msgpack_pack_map(to, from->last_round > 0 ? 3 : 2);
-    put_milliseconds(to, "infer_ms", platform_seconds() - result->began);
-    if (from->last_round > 0)
-        put_milliseconds(to, "prev_total_ms", from->last_round);
-    put_milliseconds(to, "wait_ms", from->waited);
-}
-
-/* Plain lists and maps: openpi's chunk broker would take a row from any array. */
-static void put_warnings(msgpack_packer *to, const pirun_context *context)
-{
-    size_t count;
-    const pirun_warning *warnings = pirun_context_warnings(context, &count);
-    wire_put_text(to, "warnings");
-    msgpack_pack_array(to, count);
-    for (size_t i = 0; i < count; i++) {
-        msgpack_pack_map(to, 3);
-        put_text_field(to, "code", warnings[i].code);
-        put_text_field(to, "subject", warnings[i].subject);
-        put_text_field(to, "message", warnings[i].message);
+    /* The library refused the array itself, so the items have no outcomes and no actions. */
+    if (status != PIRUN_OK && !has_failed_item(items, size)) {
+        fail_remaining(answers, count, &err);
+        return 0;
     }
-}
 
-/* openpi's fields come first, in its order. */
-void answer_put_reply(const loaded_policy *policy, const sender *from, const answer *result, buffer *out)
-{
-    const wire_value *id = result->decoded.id;
-    msgpack_packer to = wire_packer(out);
-    msgpack_pack_map(&to, id ? 6 : 5);
-    wire_put_text(&to, "actions");
-    wire_put_rows(&to, policy->actions, (size_t)policy->horizon, policy->action_width);
-    put_timing(&to, from, result);
-    put_warnings(&to, policy->context);
-    put_text_field(&to, "fingerprint", string_at(policy->description, "fingerprint"));
-    if (id) {
-        wire_put_text(&to, "id");
-        msgpack_pack_object(&to, *id);
+    size_t position = 0;
+    for (answer *a = answers; a < answers + count; a++) {
+        if (answer_has_failed(a))
+            continue;
+        a->inference = seconds;
+        take_outcome(policy->context, items, position++, a);
     }
+    return (int)size;
 }

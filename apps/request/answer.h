@@ -1,4 +1,5 @@
-/* From a message to its reply. `pirun serve`, a fleet's replicas and Python's Policy all answer through this. */
+/* From messages to their replies. `pirun serve`, a fleet's replicas and Python's Policy all answer through this:
+ * answers_decode, then answers_infer, then answer_put_reply for each that has not failed. */
 #pragma once
 
 #include "cli/loading.h"
@@ -16,15 +17,35 @@ typedef struct {
     bool dry_run;
 } sender;
 
+/* One message on its way to a reply. Set the first two fields, and zero the rest. */
 typedef struct {
+    bytes message;
+    sender from;
+
+    pirun_error error; /* once a step has set it, the later steps pass over this answer */
+    bool expired;      /* the error is that it waited past its deadline */
+
     decoded_message decoded; /* as it was run, with a seed unless it had noise */
-    double began, inference; /* a time and a duration, in seconds */
-    bool has_run;            /* it reached the policy, so the context's warnings and refusal are its own */
-    bool expired;
+    float *actions;
+    double began;     /* when decoding started, in seconds */
+    double inference; /* the seconds that its whole batch took */
+
+    /* These belong to the context, and hold until its next call. */
+    const pirun_warning *warnings;
+    size_t warning_count;
+    const char *refusal;
 } answer;
 
-/* Leaves the actions in `policy`. `result` points into the message and the arena. */
-bool answer_message(const loaded_policy *policy, bytes message, const sender *from, arena *memory, answer *result,
-                    pirun_error *err);
+static inline bool answer_has_failed(const answer *a)
+{
+    return a->error.code != PIRUN_OK;
+}
 
-void answer_put_reply(const loaded_policy *policy, const sender *from, const answer *result, buffer *out);
+/* The answers then point into their messages and the arena. */
+void answers_decode(const loaded_policy *policy, answer *answers, int count, arena *memory);
+
+/* Runs them as one batch on the policy's context, and returns how many that was. `count` is at most its max_batch. */
+int answers_infer(const loaded_policy *policy, answer *answers, int count, arena *memory);
+
+/* A lack of memory shows in `out`. */
+void answer_put_reply(const loaded_policy *policy, const answer *a, buffer *out);

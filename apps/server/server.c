@@ -160,8 +160,8 @@ bool server_run(server *s, pirun_error *err)
 /* What a client needs, and none of this machine's paths. */
 static bool describe(server *s, const loaded_policy *policy, pirun_error *err)
 {
-    static const char *const shown[] = {"family",    "framework",   "device", "precision",
-                                        "rtc_modes", "fingerprint", "allow",  "recipe"};
+    static const char *const shown[] = {"family",      "framework", "device",    "precision", "rtc_modes",
+                                        "fingerprint", "allow",     "max_batch", "recipe"};
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", DESCRIPTION_VERSION);
     cJSON_AddStringToObject(json, "pirun", pirun_version());

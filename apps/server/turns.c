@@ -182,19 +182,29 @@ static turn_client *first_in_line(const turns *t)
     return first;
 }
 
-job *turns_take(turns *t)
+/* A client that is running has no ticket, so no batch has two of its requests. */
+static job *start_turn(turn_client *client)
+{
+    client->running = true;
+    client->ticket = 0;
+    return pop(&client->waiting);
+}
+
+int turns_take(turns *t, job **jobs, int most)
 {
     pthread_mutex_lock(&t->lock);
-    turn_client *client;
-    while (!(client = first_in_line(t)) && !t->stopped)
+    while (!first_in_line(t) && !t->stopped)
         pthread_cond_wait(&t->changed, &t->lock);
-    job *j = client ? pop(&client->waiting) : NULL;
-    if (client) {
-        client->running = true;
-        client->ticket = 0;
+
+    int count = 0;
+    while (count < most) {
+        turn_client *client = first_in_line(t);
+        if (!client)
+            break;
+        jobs[count++] = start_turn(client);
     }
     pthread_mutex_unlock(&t->lock);
-    return j;
+    return count;
 }
 
 void turns_finish(turns *t, job *j)

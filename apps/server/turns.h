@@ -61,7 +61,8 @@ void turns_stop(turns *t);
 
 /* ---- For workers ---- */
 
-/* Waits for a job. NULL after turns_stop. */
-job *turns_take(turns *t);
+/* Waits for one job, and never for more. Then it takes a job from each of the first `most` clients in line. Returns how
+ * many it took, which is 0 only after turns_stop. */
+int turns_take(turns *t, job **jobs, int most);
 
 void turns_finish(turns *t, job *j);

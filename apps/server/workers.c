@@ -2,7 +2,7 @@
 
 #include "base/platform.h"
 #include "cli/console.h"
-#include "cli/made_up.h"
+#include "cli/made_up_batch.h"
 #include "request/answer.h"
 
 #include <pthread.h>
@@ -12,13 +12,16 @@
 
 typedef struct {
     workers *all;
-    loaded_policy policy; /* with a context and actions of its own */
+    loaded_policy policy; /* with a context of its own */
+    job **jobs;           /* of the batch in hand; NULL for one that has been handed back */
+    answer *answers;      /* one for each job */
     pthread_t thread;
 } worker;
 
 struct workers {
     worker_setup setup;
     worker *each;
+    int max_batch;
     int started;
     double warm_up_seconds;
     atomic_flag failing;
@@ -26,21 +29,18 @@ struct workers {
     pirun_error failure;
 };
 
-static size_t chunk_bytes(const loaded_policy *policy)
-{
-    return (size_t)policy->horizon * policy->action_width * sizeof(float);
-}
+/* ---- One request ---- */
 
 /* A recording that fails must not stop the robot. */
-static void record(const worker *w, const job *j, const pirun_request *request)
+static void record(const worker *w, const job *j, const answer *a)
 {
     const worker_setup *setup = &w->all->setup;
     if (!setup->metrics->recording)
         return;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    recorded_step step = {.request = *request,
-                          .actions = w->policy.actions,
+    recorded_step step = {.request = a->decoded.request,
+                          .actions = a->actions,
                           .rows = w->policy.horizon,
                           .width = w->policy.action_width,
                           .client = j->state->number,
@@ -52,13 +52,13 @@ static void record(const worker *w, const job *j, const pirun_request *request)
         log_warning(&console, "%s; the recording ends here, and serving goes on", err.message);
 }
 
-static void end_round(const worker *w, client_state *state)
+static void end_round(const worker *w, client_state *state, const answer *a)
 {
     double now = platform_seconds();
     state->last_round = now - state->round_start;
     state->round_start = now;
     state->last_chunk.size = 0;
-    buffer_append(&state->last_chunk, w->policy.actions, chunk_bytes(&w->policy));
+    buffer_append(&state->last_chunk, a->actions, policy_chunk_floats(&w->policy) * sizeof *a->actions);
 }
 
 static sender sender_of(const job *j)
@@ -73,21 +73,14 @@ static sender sender_of(const job *j)
                     .is_ahead = j->pipelined};
 }
 
-static bool reply_to(const worker *w, job *j, arena *memory, answer *result, pirun_error *err)
+static void write_reply(const worker *w, job *j, answer *a)
 {
-    server_metrics *metrics = w->all->setup.metrics;
-    sender from = sender_of(j);
-    histogram_add(&metrics->waiting, from.waited);
-    bool ok = answer_message(&w->policy, buffer_bytes(&j->message), &from, memory, result, err);
-    if (result->has_run)
-        metrics_count_doubts(metrics, w->policy.context, ok);
-    if (!ok)
-        return false;
-    histogram_add(&metrics->inference, result->inference);
-    record(w, j, &result->decoded.request);
-    answer_put_reply(&w->policy, &from, result, &j->reply);
-    end_round(w, j->state);
-    return (!j->reply.failed && !j->state->last_chunk.failed) || fail_no_memory(err);
+    metrics_count_time(&w->all->setup.metrics->inference, a->inference);
+    record(w, j, a);
+    answer_put_reply(&w->policy, a, &j->reply);
+    end_round(w, j->state, a);
+    if (j->reply.failed || j->state->last_chunk.failed)
+        (void)fail_no_memory(&a->error);
 }
 
 /* The device has failed, or the weights are gone. Only a restart helps. */
@@ -96,48 +89,107 @@ static bool is_lasting(const pirun_error *err)
     return err->code == PIRUN_DEVICE_ERROR || err->code == PIRUN_BAD_FILE || err->code == PIRUN_IO_ERROR;
 }
 
-static void report_failure(workers *all, job *j, bool expired, const pirun_error *err)
+static void write_failure(workers *all, job *j, const pirun_error *err)
 {
     j->failed = true;
     buffer_free(&j->reply);
     buffer_print(&j->reply, "%s", err->message);
-    request_outcome outcome = err->code == PIRUN_BAD_REQUEST ? OUTCOME_BAD_REQUEST : OUTCOME_FAILED;
-    all->setup.metrics->requests[expired ? OUTCOME_EXPIRED : outcome]++;
     if (is_lasting(err) && !atomic_flag_test_and_set(&all->failing)) {
         all->failure = *err;
         all->failed = true;
     }
 }
 
+static request_outcome outcome_of(const answer *a)
+{
+    if (!answer_has_failed(a))
+        return OUTCOME_OK;
+    if (a->expired)
+        return OUTCOME_EXPIRED;
+    return a->error.code == PIRUN_BAD_REQUEST ? OUTCOME_BAD_REQUEST : OUTCOME_FAILED;
+}
+
+/* Gives the job its reply or its error. Its message and its client may be gone afterwards. */
+static void hand_back(worker *w, int index)
+{
+    const worker_setup *setup = &w->all->setup;
+    job *j = w->jobs[index];
+    answer *a = &w->answers[index];
+    metrics_count_doubts(setup->metrics, a);
+    if (!answer_has_failed(a))
+        write_reply(w, j, a);
+    if (answer_has_failed(a)) /* writing the reply can fail too */
+        write_failure(w->all, j, &a->error);
+    setup->metrics->requests[outcome_of(a)]++;
+
+    w->jobs[index] = NULL;
+    turns_finish(setup->turns, j);
+    setup->wake();
+}
+
+/* ---- A batch ---- */
+
+static void answer_batch(worker *w, int count)
+{
+    server_metrics *metrics = w->all->setup.metrics;
+    for (int i = 0; i < count; i++) {
+        const job *j = w->jobs[i];
+        w->answers[i] = (answer){.message = buffer_bytes(&j->message), .from = sender_of(j)};
+        metrics_count_time(&metrics->waiting, w->answers[i].from.waited);
+    }
+
+    /* A client whose request is malformed or too late hears so now, without waiting for the others' inference. */
+    arena memory = {0};
+    answers_decode(&w->policy, w->answers, count, &memory);
+    for (int i = 0; i < count; i++)
+        if (answer_has_failed(&w->answers[i]))
+            hand_back(w, i);
+
+    int size = answers_infer(&w->policy, w->answers, count, &memory);
+    if (size > 0)
+        metrics_count_batch(metrics, size);
+    for (int i = 0; i < count; i++)
+        if (w->jobs[i])
+            hand_back(w, i);
+    arena_free(&memory);
+}
+
 static void *work(void *object)
 {
     worker *w = object;
-    const worker_setup *setup = &w->all->setup;
-    for (job *j; (j = turns_take(setup->turns));) {
-        arena memory = {0};
-        pirun_error err;
-        answer result;
-        if (reply_to(w, j, &memory, &result, &err))
-            setup->metrics->requests[OUTCOME_OK]++;
-        else
-            report_failure(w->all, j, result.expired, &err);
-        arena_free(&memory);
-        turns_finish(setup->turns, j);
-        setup->wake();
+    for (;;) {
+        int count = turns_take(w->all->setup.turns, w->jobs, w->all->max_batch);
+        if (count == 0)
+            return NULL;
+        answer_batch(w, count);
     }
-    return NULL;
 }
 
-static bool warm_up(const loaded_policy *policy, pirun_error *err)
+/* ---- Starting and stopping ---- */
+
+/* A full batch touches the most memory and takes the longest, and clients set their timeouts by its time. */
+static bool run_full_batch(worker *w, arena *memory, pirun_error *err)
+{
+    made_up_observation pattern;
+    if (!made_up_from_flags(&(arguments){0}, &pattern, err))
+        return false;
+    pattern.request.prompt = "a"; /* a longer task may not fit an export's --max-tokens */
+
+    made_up_batch batch;
+    if (!made_up_batch_fit(&batch, &pattern, w->all->max_batch, &w->policy, memory, err))
+        return false;
+    made_up_batch_refresh(&batch);
+
+    double start = platform_seconds();
+    bool ok = made_up_batch_run(&batch, w->policy.context, err);
+    w->all->warm_up_seconds = platform_seconds() - start;
+    return ok;
+}
+
+static bool warm_up(worker *w, pirun_error *err)
 {
     arena memory = {0};
-    made_up_observation o;
-    bool ok = made_up_from_flags(&(arguments){0}, &o, err) && made_up_fit(&o, policy->description, &memory, err);
-    if (ok)
-        made_up_refresh(&o);
-    /* A longer task may not fit an export's --max-tokens. */
-    o.request.prompt = "a";
-    ok = ok && policy_run(policy, &o.request, err);
+    bool ok = run_full_batch(w, &memory, err);
     arena_free(&memory);
     return ok || fail_in(err, "the warm-up failed");
 }
@@ -149,9 +201,24 @@ static void release_context(void *context)
 
 static bool give_own_context(loaded_policy *policy, arena *memory, pirun_error *err)
 {
-    policy->actions = arena_alloc(memory, chunk_bytes(policy), 1, err);
-    return policy->actions && pirun_context_open(policy->policy, &policy->context, err) == PIRUN_OK &&
+    return pirun_context_open(policy->policy, &policy->context, err) == PIRUN_OK &&
            arena_defer(memory, release_context, policy->context, err);
+}
+
+static bool prepare_worker(workers *all, int index, arena *memory, pirun_error *err)
+{
+    worker *w = &all->each[index];
+    w->all = all;
+    w->policy = *all->setup.policy;
+    w->jobs = arena_alloc(memory, (size_t)all->max_batch, sizeof(job *), err);
+    w->answers = arena_alloc(memory, (size_t)all->max_batch, sizeof *w->answers, err);
+    if (!w->jobs || !w->answers)
+        return false;
+
+    /* The first worker uses the context that came with the policy. */
+    if (index > 0 && !give_own_context(&w->policy, memory, err))
+        return false;
+    return warm_up(w, err);
 }
 
 static void stop_workers(void *object)
@@ -185,15 +252,14 @@ workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *er
         return NULL;
     all->setup = *setup;
     all->each = each;
+    all->max_batch = pirun_policy_max_batch(setup->policy->policy);
     atomic_flag_clear(&all->failing);
-    for (int i = 0; i < setup->count; i++) {
-        each[i] = (worker){all, *setup->policy};
-        double start = platform_seconds();
-        if ((i > 0 && !give_own_context(&each[i].policy, memory, err)) || !warm_up(&each[i].policy, err))
+    for (int i = 0; i < setup->count; i++)
+        if (!prepare_worker(all, i, memory, err))
             return NULL;
-        all->warm_up_seconds = platform_seconds() - start;
-    }
-    return arena_defer(memory, stop_workers, all, err) && start_threads(all, err) ? all : NULL;
+    if (!arena_defer(memory, stop_workers, all, err))
+        return NULL;
+    return start_threads(all, err) ? all : NULL;
 }
 
 const pirun_error *workers_failure(const workers *w)

@@ -1,4 +1,5 @@
-/* The threads that decode requests, run the policy and encode replies. */
+/* The threads that decode requests, run the policy and encode replies. Each runs the requests that are waiting as one
+ * batch, up to the policy's max_batch. */
 #pragma once
 
 #include "cli/loading.h"
@@ -19,7 +20,7 @@ typedef struct {
 /* Warms each worker's context up, then starts the threads. Freeing the arena stops `turns` and waits for them. */
 workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *err);
 
-/* How long one inference took then. */
+/* How long a full batch took then. */
 double workers_warm_up_seconds(const workers *w);
 
 /* The failure after which no request can succeed, or NULL. */

@@ -96,6 +96,16 @@ class Buffer(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size", c_size_t), ("capacity", c_size_t), ("failed", c_bool))
 
 
+class Exchange(ctypes.Structure):
+    _fields_ = (
+        ("message", c_char_p),
+        ("message_size", c_size_t),
+        ("from_client", Sender),
+        ("reply", Buffer),
+        ("error", Failure),
+    )
+
+
 class QueueOptions(Sized):
     _fields_ = (("interval", c_int), ("min_delay", c_int), ("without_rtc", c_bool), ("max_gap", c_double))
 
@@ -153,7 +163,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # what each returns, and then what i
     "queue_get_report": (c_int, _HANDLE, POINTER(Report), _FAILURE),
     "bridge_open": (c_int, c_char_p, _RESULT, _FAILURE),
     "bridge_close": (None, _HANDLE),
-    "bridge_answer": (c_int, _HANDLE, _HANDLE, c_char_p, c_size_t, POINTER(Sender), POINTER(Buffer), _FAILURE),
+    "bridge_answer": (c_int, _HANDLE, _HANDLE, POINTER(Exchange), c_int, _FAILURE),
     "bridge_tick": (c_int, _HANDLE, _HANDLE, c_char_p, c_size_t, c_bool, c_void_p, _FAILURE),
 }
 
@@ -199,13 +209,17 @@ def _raising_from_callbacks() -> Iterator[None]:
         raise raised[0]
 
 
+def exception_for(status: int, failure: Failure) -> errors.Error:
+    return errors.BY_STATUS.get(status, errors.Error)(failure.message.decode(errors="replace"))
+
+
 def call(function: Any, *arguments: Any) -> bool:
     """Calls a function that ends in a pirun_error. False stands for PIRUN_NO_ACTION; other failures are raised."""
     failure = Failure()
     with _raising_from_callbacks():
         status: int = function(*arguments, failure)
     if status not in (0, NO_ACTION):
-        raise errors.BY_STATUS.get(status, errors.Error)(failure.message.decode(errors="replace"))
+        raise exception_for(status, failure)
     return status == 0
 
 

@@ -59,6 +59,8 @@ def pack(message: Observation) -> bytes:
         return bytes(msgpack.packb(message, default=_wrap, unicode_errors="surrogatepass"))
     except (ValueError, RecursionError) as problem:
         raise RequestError(f"the observation is too large, or nested without end: {problem}") from None
+    except OSError as problem:  # Pillow reads a file only when its pixels are needed
+        raise RequestError(f"an image of the observation cannot be read: {problem}") from None
 
 
 def pack_request(observation: Observation, keywords: Mapping[str, Any]) -> bytes:

@@ -1,8 +1,14 @@
 """An exception for each status of the C API. Each is also the built-in exception that a caller would expect."""
 
+from typing import NoReturn
+
 
 class Error(Exception):
     """The base of all of pirun's exceptions, and by itself a fault in pirun."""
+
+    def __getitem__(self, _key: object) -> NoReturn:
+        """`Policy.infer_batch` puts an error in the place of a result. Code that takes it for one gets the cause."""
+        raise self
 
 
 class ArgumentError(Error, ValueError):

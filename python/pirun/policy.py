@@ -3,7 +3,7 @@
 import ctypes
 import json
 import weakref
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeVar
 
@@ -14,8 +14,10 @@ from . import _wire
 from ._handle import PolicyHandle
 from ._library import Sender, create, library
 from ._loading import PathLike, Setting, load
-from ._requests import RequestLayer
+from ._requests import Outcome, RequestLayer
+from ._robots import Histories, name_robots
 from .action_queue import ActionQueue, queue_options
+from .errors import ArgumentError, Error, RequestError
 
 Self = TypeVar("Self", bound="Policy")
 
@@ -25,6 +27,11 @@ def _take_json(pointer: ctypes.c_void_p) -> dict[str, Any]:
         return dict(json.loads(ctypes.string_at(pointer).decode(errors="replace")))
     finally:
         library.pirun_free(pointer)
+
+
+def _result_of(reply: Mapping[str, Any]) -> dict[str, Any]:
+    actions = reply["actions"].astype(np.float32)
+    return {"actions": actions, "policy_timing": reply["policy_timing"], "warnings": reply["warnings"]}
 
 
 def devices() -> dict[str, Any]:
@@ -60,6 +67,7 @@ class Policy:
         self.description: dict[str, Any] = json.loads(described)
         self.metadata: dict[str, Any] = self.description["recipe"]["metadata"] or {}
         self._requests = RequestLayer(self.description)
+        self._histories = Histories()
         with self._handle.context():  # a lack of memory shows now, not once the robot is moving
             pass
 
@@ -75,6 +83,11 @@ class Policy:
     @property
     def noise_width(self) -> int:
         return int(self.description["recipe"]["actions"]["padded_width"])
+
+    @property
+    def max_batch(self) -> int:
+        """The most observations that `infer_batch` runs together."""
+        return int(self.description["max_batch"])
 
     def infer(
         self,
@@ -104,13 +117,60 @@ class Policy:
         keywords |= {"channel_order": channel_order}
         if previous is not ...:
             keywords["previous"] = previous
-        reply = self._answer(_wire.pack_request(observation, keywords), Sender(dry_run=dry_run))
-        actions = reply["actions"].astype(np.float32)
-        return {"actions": actions, "policy_timing": reply["policy_timing"], "warnings": reply["warnings"]}
+        message = _wire.pack_request(observation, keywords)
+        return _result_of(self._answer(message, Sender(dry_run=dry_run)))
+
+    def infer_batch(
+        self,
+        observations: Iterable[_wire.Observation],
+        *,
+        robots: Iterable[Hashable] | None = None,
+        dry_run: bool = False,
+    ) -> list[dict[str, Any] | Error]:
+        """Returns, for each observation, what `infer` would return, or the `pirun.Error` that it would raise.
+
+        Indexing such an error, as in `result["actions"]`, raises it. Up to `max_batch` observations run together, and a
+        longer list takes several turns. Give `seed`, `noise`, `previous` and the like as keys of each observation.
+
+        The guard keeps a history for each position in the list. If a robot's position changes from call to call, give
+        each a lasting name in `robots`, such as its simulator's number.
+        """
+        if isinstance(observations, Mapping):
+            raise ArgumentError("infer_batch takes a list with a dictionary for each robot; for one robot, use infer")
+        listed = list(observations)
+        names = name_robots(robots, len(listed))
+
+        results: list[dict[str, Any] | Error] = []
+        for start in range(0, len(listed), self.max_batch):
+            part = slice(start, start + self.max_batch)
+            results += self._infer_together(listed[part], names[part], dry_run)
+        return results
+
+    def _infer_together(
+        self, observations: Sequence[_wire.Observation], robots: Sequence[Hashable], dry_run: bool
+    ) -> list[Outcome]:
+        results: dict[Hashable, Outcome] = {}
+        requests: dict[Hashable, tuple[bytes, Sender]] = {}
+        for robot, observation in zip(robots, observations, strict=True):
+            try:
+                requests[robot] = _wire.pack_request(observation, {}), self._histories.sender(robot, dry_run)
+            except RequestError as error:
+                results[robot] = error
+
+        with self._handle.context() as context:
+            replies = self._requests.answer(context, list(requests.values()))
+
+        for (robot, (_, sender)), reply in zip(requests.items(), replies, strict=True):
+            self._histories.save(robot, sender)
+            results[robot] = reply if isinstance(reply, Error) else _result_of(reply)
+        return [results[robot] for robot in robots]
 
     def _answer(self, message: bytes, sender: Sender) -> dict[str, Any]:
         with self._handle.context() as context:
-            return self._requests.answer(context, message, sender)
+            (reply,) = self._requests.answer(context, [(message, sender)])
+        if isinstance(reply, Error):
+            raise reply
+        return reply
 
     def action_queue(
         self, *, rtc: bool = True, interval: int | None = None, min_delay: int = 0, max_gap: float | None = None
@@ -127,7 +187,10 @@ class Policy:
         return ActionQueue(queue, self._requests, False, self._handle.release)
 
     def reset(self) -> None:
-        """For openpi's runtime, which calls it between episodes. It does nothing; a queue has its own."""
+        """For openpi's runtime, which calls it between episodes. It does nothing; a queue has its own.
+
+        The guard keeps each robot's history, which is how it notices a `previous` left over from the last episode.
+        """
 
     def close(self) -> None:
         """Frees the policy, once the calls and queues that are using it have ended."""

@@ -286,13 +286,13 @@ assert os.wait()[1] == 0
 def test_the_bindings_have_the_headers_layout(tmp_path):
     names = {"pirun_error": "Failure", "pirun_request": "Request", "pirun_warning": "GuardWarning"}
     names |= {"pirun_history": "History", "pirun_answer": "Answer", "sender": "Sender", "buffer": "Buffer"}
-    names |= {"pirun_queue_options": "QueueOptions", "pirun_queue_report": "Report"}
+    names |= {"pirun_queue_options": "QueueOptions", "pirun_queue_report": "Report", "exchange": "Exchange"}
     facts = [f"PIRUN_NO_ACTION == {_library.NO_ACTION}", f"PIRUN_SERVER_ERROR == {_library.SERVER_ERROR}"]
     for name, struct in ((name, getattr(_library, ours)) for name, ours in names.items()):
         facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         facts += [f"offsetof({name}, {field}) == {getattr(struct, field).offset}" for field, _ in struct._fields_]
     checks = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
-    (tmp_path / "a.c").write_text('#include "request/answer.h"\n' + checks)
+    (tmp_path / "a.c").write_text('#include "python/bridge.h"\n' + checks)
     folders = [f"-I{ROOT / folder}" for folder in ("include", "src", "apps")]
     libraries = subprocess.check_output(["pkg-config", "--cflags", "libcjson"], text=True).split()
     assert subprocess.run(["cc", "-fsyntax-only", *folders, *libraries, tmp_path / "a.c"]).returncode == 0

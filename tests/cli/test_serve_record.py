@@ -1,26 +1,12 @@
 """`pirun serve --record`, read with the code in docs/serving.md, and that page's client."""
 
 import json
-import re
 import resource
 
 import numpy as np
 import pytest
-from harness import FIXTURES, ROOT
-from harness.server import Server, demo_message, pack, unpack
-
-
-def example(containing):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if containing in block)
-    return block
-
-
-def read_recording(path):
-    names = {}
-    exec(example("def read_recording"), names)
-    header, *steps = names["read_recording"](path)
-    return header, steps
+from harness import FIXTURES
+from harness.server import Server, demo_message, example, pack, read_recording, unpack
 
 
 def replayed(step):

@@ -17,7 +17,8 @@ static void submit(turns *t, turn_client *client, const char *names)
 
 static job *take(turns *t, char expected)
 {
-    job *j = turns_take(t);
+    job *j;
+    assert_int_equal(turns_take(t, &j, 1), 1);
     assert_int_equal(j->message.data[0], expected);
     return j;
 }
@@ -67,7 +68,7 @@ static void work_is_dropped_after_a_departure_a_failure_or_the_stop(void **state
     assert_int_equal(turns_count(t, fails).dropped, 2);
     turns_stop(t);
     turns_finish(t, in_hand);
-    assert_null(turns_take(t));
+    assert_int_equal(turns_take(t, &(job *){NULL}, 1), 0);
     assert_ptr_equal(turns_collect(t, stays), in_hand);
     assert_null(turns_collect(t, stays));
     job_free(in_hand);
@@ -76,13 +77,60 @@ static void work_is_dropped_after_a_departure_a_failure_or_the_stop(void **state
     arena_free(&memory);
 }
 
+/* Takes a batch of at most `most`, which must be these requests, and finishes it. */
+static void run_batch(turns *t, int most, const char *names)
+{
+    job *jobs[8];
+    int count = turns_take(t, jobs, most);
+    assert_int_equal(count, strlen(names));
+    for (int i = 0; i < count; i++) {
+        assert_int_equal(jobs[i]->message.data[0], names[i]);
+        turns_finish(t, jobs[i]);
+    }
+}
+
+static void a_batch_has_one_request_of_each_of_the_first_clients_in_line(void **state)
+{
+    (void)state;
+    arena memory = {0};
+    turns *t = turns_new(&memory, &(pirun_error){0});
+    turn_client *clients[4];
+    for (int i = 0; i < 4; i++)
+        clients[i] = turns_join(t, "");
+
+    submit(t, clients[0], "abcde");
+    run_batch(t, 8, "a"); /* it does not wait for company */
+
+    submit(t, clients[1], "12");
+    submit(t, clients[2], "XY");
+    submit(t, clients[3], "!");
+    run_batch(t, 3, "b1X");
+    run_batch(t, 3, "!c2"); /* the one that was left out comes first */
+
+    job *elsewhere = take(t, 'Y');
+    submit(t, clients[2], "Z");
+    submit(t, clients[3], "?");
+    turns_leave(t, clients[3]);
+    run_batch(t, 8, "d"); /* without the client that another worker has, and the one that left */
+    turns_finish(t, elsewhere);
+    run_batch(t, 8, "eZ");
+
+    for (int i = 0; i < 3; i++)
+        turns_leave(t, clients[i]);
+    arena_free(&memory);
+}
+
 /* Replies with all that the client has sent so far. */
 static void *echo(void *t)
 {
-    for (job *j; (j = turns_take(t)); turns_finish(t, j)) {
-        buffer *sent = &j->state->last_chunk;
-        buffer_append(sent, j->message.data, j->message.size);
-        buffer_append(&j->reply, sent->data, sent->size);
+    job *jobs[2];
+    for (int count; (count = turns_take(t, jobs, 2)) > 0;) {
+        for (int i = 0; i < count; i++) {
+            buffer *sent = &jobs[i]->state->last_chunk;
+            buffer_append(sent, jobs[i]->message.data, jobs[i]->message.size);
+            buffer_append(&jobs[i]->reply, sent->data, sent->size);
+            turns_finish(t, jobs[i]);
+        }
     }
     return NULL;
 }
@@ -124,6 +172,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(clients_take_turns),
         cmocka_unit_test(work_is_dropped_after_a_departure_a_failure_or_the_stop),
+        cmocka_unit_test(a_batch_has_one_request_of_each_of_the_first_clients_in_line),
         cmocka_unit_test(workers_keep_each_clients_order_and_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

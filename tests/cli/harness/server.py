@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -15,7 +16,7 @@ from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from PIL import Image
 
-from .program import PROGRAM
+from .program import PROGRAM, ROOT
 
 PATIENCE = 600  # seconds; only a fault waits this long
 UNTUNED = ["--device=cpu", "--compile-mode=default"]  # the server is the same on any device, and starts sooner so
@@ -230,3 +231,18 @@ def demo_message(**changes):
     image = np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)
     message = {"table": image, "state": np.array([0.5, 1.5]), "prompt": "reach the red block", "seed": 0, **changes}
     return {key: value for key, value in message.items() if value is not ...}
+
+
+def example(containing):
+    """The one Python example of docs/serving.md that has this text."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if containing in block)
+    return block
+
+
+def read_recording(path):
+    """With the manual's own code."""
+    names = {}
+    exec(example("def read_recording"), names)
+    header, *steps = names["read_recording"](path)
+    return header, steps
