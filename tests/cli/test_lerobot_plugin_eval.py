@@ -7,14 +7,15 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from harness import TOLERANCE, action_error, find_case
-from harness.lerobot_tools import CAMERA, SEED, Lab, local, pirun
-from harness.server import case_message, serve_case
+from harness.lerobot_tools import CAMERA, SEED, TOKENIZER, Lab, local, pirun
+from harness.server import case_message, read_recording, serve_case
 
 # isort: split
 import gymnasium as gym
 import torch
 from lerobot.envs import EnvConfig
 from lerobot.scripts import lerobot_eval, lerobot_rollout
+from pirun._requests import RequestLayer
 
 SO100 = find_case("lerobot07-pi05/native")
 PREFIX = find_case("lerobot07-pi05-prefix/native")  # it has relative actions
@@ -101,6 +102,32 @@ def test_the_simulator_gets_lerobots_own_actions(lab, tmp_path, case, copies):
     with serve_case(tmp_path, case) as server:
         served = evaluate(lab, case, "--policy.type=pirun", f"--policy.server={server.address['url']}", copies=copies)
     assert action_error(served, expected) <= TOLERANCE
+
+
+@pytest.mark.parametrize(("max_batch", "sizes"), [(None, {1}), (2, {2, 1}), (4, {3})], ids=str)
+def test_simulators_run_in_batches_of_max_batch(lab, monkeypatch, max_batch, sizes):
+    expected = evaluate(lab, PREFIX, f"--policy.path={lab.own_policy(PREFIX)[0]}", copies=3)
+    seen, answer = set(), RequestLayer.answer
+
+    def note_size(layer, context, requests):
+        seen.add(len(requests))
+        return answer(layer, context, requests)
+
+    monkeypatch.setattr(RequestLayer, "answer", note_size)
+    settings = json.dumps({"tokenizer": str(TOKENIZER), "max_batch": max_batch})
+    flags = ["--policy.type=pirun", f"--policy.model={PREFIX.checkpoint}", f"--policy.settings={settings}"]
+    assert action_error(evaluate(lab, PREFIX, *flags, copies=3), expected) <= TOLERANCE
+    assert seen == sizes
+
+
+@pytest.mark.parametrize(("max_batch", "connections"), [(1, 1), (2, 2), (4, 3)])
+def test_simulators_get_as_many_connections_as_the_server_batches(lab, tmp_path, max_batch, connections):
+    expected = evaluate(lab, PREFIX, f"--policy.path={lab.own_policy(PREFIX)[0]}", copies=3)
+    with serve_case(tmp_path, PREFIX, f"--max-batch={max_batch}", "--record") as server:
+        served = evaluate(lab, PREFIX, "--policy.type=pirun", f"--policy.server={server.address['url']}", copies=3)
+    assert action_error(served, expected) <= TOLERANCE
+    _, steps = read_recording(tmp_path / server.address["recording"])
+    assert len({step["client"] for step in steps}) == connections
 
 
 def test_cameras_may_have_the_names_of_either_rename_map(lab):

@@ -1,11 +1,12 @@
 """The plugin's policy class, called directly, for what the timing of a rollout cannot pin down."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
 from harness import TOLERANCE, Checkpoint, action_error, cases, find_case
-from harness.lerobot_tools import CAMERA, SEED, TOKENIZER, Lab, runner_for
+from harness.lerobot_tools import CAMERA, SEED, TOKENIZER, Lab, pirun, runner_for
 from harness.server import Server, case_message
 
 # isort: split
@@ -132,6 +133,50 @@ def test_a_delay_past_the_execution_horizon_is_held_to_the_old_chunk():
         return policy.predict_action_chunk(batch_of(SO100), -noise_of(SO100), 15, chunk[5 : 5 + rows])
 
     assert torch.equal(continued(GUIDED.execution_horizon), continued(15))
+
+
+def batch_of_states(case, factors):
+    """The case's observation several times, each with its state multiplied by a factor."""
+    single = batch_of(case)
+    batch = {key: torch.cat([value] * len(factors)) for key, value in single.items() if key.startswith("observation")}
+    batch["observation.state"] *= torch.tensor(factors)[:, None]
+    return batch | {"task": [single["task"]] * len(factors)}
+
+
+def test_each_robot_of_a_batch_continues_its_own_chunk():
+    policy = open_plugin(SO100, GUIDED, device="cpu", max_batch=2)
+    factors = [1.0, 0.9, 0.8]
+    noise = torch.cat([noise_of(SO100) * factor for factor in factors])
+    previous = policy.predict_action_chunk(batch_of_states(SO100, factors), noise)[:, 5:17]
+    together = policy.predict_action_chunk(batch_of_states(SO100, factors), -noise, 3, previous)
+    for index, factor in enumerate(factors):
+        alone = policy.predict_action_chunk(batch_of_states(SO100, [factor]), -noise[index, None], 3, previous[index])
+        assert torch.equal(together[index], alone[0])
+
+
+def test_a_failed_robot_ends_the_batch_and_is_named():
+    with pytest.raises(pirun.RequestError, match=r"robot 1: .*finite"):
+        open_plugin(SO100, max_batch=3).predict_action_chunk(batch_of_states(SO100, [1.0, np.nan, 1.0]))
+
+
+@pytest.mark.parametrize(("settings", "notes"), [({}, 1), ({"max_batch": 1}, 0)], ids=str)
+def test_max_batch_is_suggested_once_unless_it_is_set(caplog, settings, notes):
+    policy = open_plugin(SO100, **settings)
+    with caplog.at_level(logging.INFO, "pirun"):
+        for _ in range(2):
+            policy.predict_action_chunk(batch_of_states(SO100, [1.0, 0.9]))
+    assert caplog.text.count("max_batch") == notes
+
+
+def test_a_batchs_further_connections_must_reach_the_same_policy(tmp_path):
+    flags = [SO100.checkpoint, *SO100.model_flags(), "--max-batch=2"]
+    with Server(tmp_path, *flags) as server:
+        policy = PirunPolicy(PirunConfig(server=server.address["url"]))
+    with (
+        Server(tmp_path, *flags, "--steps=3", f"--port={server.port}"),
+        pytest.raises(pirun.ServerError, match="restore the server, or start again"),
+    ):
+        policy.predict_action_chunk(batch_of_states(SO100, [1.0, 0.9]))
 
 
 def test_previous_rows_without_rtc_are_refused():

@@ -11,7 +11,7 @@ from lerobot.utils.feature_spec import FeatureSpec
 
 from ._chunking import Chunking
 from ._inputs import STATE, Inputs, is_warm_up
-from ._source import open_model, open_server
+from ._runners import LocalRunner, ServerRunner
 from .configuration_pirun import PirunConfig
 
 
@@ -26,7 +26,9 @@ class PirunPolicy(PreTrainedPolicy):
                 "--use_torch_compile has no effect, as pirun compiles the policy itself; "
                 "choose how with --policy.settings='{compile_mode: MODE}'"
             )
-        self.runner = open_server(config.server) if config.server else open_model(config.pinned_model, config.settings)
+        self.runner = (
+            ServerRunner(config.server) if config.server else LocalRunner(config.pinned_model, config.settings)
+        )
 
         # The config looked at the policy earlier, and a Hub branch or a server can change in between.
         recipe = self.runner.description["recipe"]
@@ -103,18 +105,19 @@ class PirunPolicy(PreTrainedPolicy):
         if noise is None:
             noise = self._draw_noise(len(states), states.device)
 
-        chunks = []
+        observations = []
         for index in range(len(states)):
-            fields: dict[str, Any] = {"noise": noise[index].numpy(force=True)}
+            observation = self.inputs.observation(batch, index)
+            observation["noise"] = noise[index].numpy(force=True)
             if prev_chunk_left_over is not None:
                 previous = prev_chunk_left_over[index] if prev_chunk_left_over.ndim == 3 else prev_chunk_left_over
-                fields |= self.chunking.request_fields(
+                observation |= self.chunking.request_fields(
                     self.rtc_settings, previous.numpy(force=True), inference_delay or 0, execution_horizon
                 )
-            if is_warm_up(batch, index) and not self.config.server:
-                fields["dry_run"] = True
-            reply = self.runner.infer(self.inputs.observation(batch, index), **fields)
-            chunks.append(reply["actions"])
+            observations.append(observation)
+
+        warming_up = all(is_warm_up(batch, index) for index in range(len(states)))
+        chunks = self.runner.chunks(observations, warming_up)
         self.chunking.last_chunks = chunks
         return torch.from_numpy(np.stack(chunks)).to(states.device)
 
