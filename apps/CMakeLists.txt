@@ -20,7 +20,7 @@ set_target_properties(pirun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 if(NOT PIRUN_SANITIZE)
     pkg_check_modules(IMAGE_NEEDS REQUIRED IMPORTED_TARGET libpng libjpeg)
     file(GLOB request_sources CONFIGURE_DEPENDS request/*.c image/*.c)
-    add_library(pirun_python SHARED python/bridge.c cli/description.c ${request_sources}
+    add_library(pirun_python SHARED python/bridge.c cli/description.c cli/flag_names.c ${request_sources}
                 $<TARGET_OBJECTS:pirun_helper_objects> $<TARGET_OBJECTS:pirun_objects>)
     target_include_directories(pirun_python PRIVATE .)
     target_link_libraries(pirun_python PRIVATE pirun_headers PkgConfig::IMAGE_NEEDS PkgConfig::MSGPACK)

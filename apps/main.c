@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/flag_names.h"
 #include "cli/log_writer.h"
 #include "commands/commands.h"
 #include "demo/bundled.h"
@@ -88,7 +89,7 @@ int main(int argc, char **argv)
     console_clear_progress();
     bool is_usage = !ok && err.code == PIRUN_BAD_ARGUMENT;
     if (!ok)
-        log_write(text_format("pirun: error: %s\n", err.message).s);
+        log_write(text_format("pirun: error: %s\n", with_flags(err.message).s).s);
     if (is_usage)
         log_write(text_format("See `pirun %s%s--help`.\n", chosen ? chosen->name : "", chosen ? " " : "").s);
     log_writer_flush();

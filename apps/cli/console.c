@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 #include "base/utf8.h"
+#include "cli/flag_names.h"
 #include "cli/log_writer.h"
 #include "formats/json.h"
 
@@ -66,7 +67,7 @@ static void show_message(void *user, pirun_log_level level, const char *message)
     (void)user;
     flockfile(stderr);
     console_clear_progress();
-    log_write(text_format("pirun: %s%s\n", level == PIRUN_LOG_WARNING ? "warning: " : "", message).s);
+    log_write(text_format("pirun: %s%s\n", level == PIRUN_LOG_WARNING ? "warning: " : "", with_flags(message).s).s);
     funlockfile(stderr);
 }
 

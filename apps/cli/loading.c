@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 #include "cli/console.h"
+#include "cli/flag_names.h"
 #include "formats/json.h"
 #include "hub/fetch.h"
 
@@ -105,6 +106,28 @@ pirun_options *options_from_flags(const arguments *args, arena *memory, pirun_er
     return options;
 }
 
+static void name_flags_in_string(const cJSON *value)
+{
+    if (cJSON_IsString(value))
+        name_flags(value->valuestring);
+}
+
+/* Only the library's own sentences are rewritten. The other strings, such as prompts and paths, are the user's. */
+static const cJSON *parse_library_json(const char *json, arena *memory, pirun_error *err)
+{
+    const cJSON *root = json_parse((bytes){json, strlen(json)}, memory, err), *item;
+    const cJSON *assumptions = json_field(root, "assumptions");
+    const cJSON *placement = json_field(root, "placement");
+    const cJSON *unavailable = json_field(root, "unavailable");
+    cJSON_ArrayForEach (item, assumptions)
+        name_flags_in_string(item);
+    cJSON_ArrayForEach (item, placement)
+        name_flags_in_string(json_field(item, "reason"));
+    cJSON_ArrayForEach (item, unavailable)
+        name_flags_in_string(json_field(item, "reason"));
+    return root;
+}
+
 static void release_policy(void *policy)
 {
     pirun_policy_close(policy);
@@ -130,8 +153,7 @@ bool policy_load(const char *model, const pirun_options *options, arena *memory,
     loaded->horizon = pirun_policy_horizon(loaded->policy);
     loaded->action_width = pirun_policy_action_width(loaded->policy);
     loaded->actions = arena_alloc(memory, policy_chunk_floats(loaded), sizeof(float), err);
-    const char *json = pirun_policy_describe(loaded->policy);
-    loaded->description = json_parse((bytes){json, strlen(json)}, memory, err);
+    loaded->description = parse_library_json(pirun_policy_describe(loaded->policy), memory, err);
     return loaded->actions && loaded->description;
 }
 
@@ -142,7 +164,7 @@ bool policy_run(const loaded_policy *loaded, const pirun_request *request, pirun
 
 const cJSON *adopt_json(char *json, arena *memory, pirun_error *err)
 {
-    const cJSON *value = json_parse((bytes){json, strlen(json)}, memory, err);
+    const cJSON *value = parse_library_json(json, memory, err);
     pirun_free(json);
     return value;
 }

@@ -5,7 +5,8 @@
 
 #include <cjson/cJSON.h>
 
-/* Each flag in these groups is a setting of pirun_options_set, so a new setting needs only a line in its group. */
+/* Each flag in these groups is a setting of pirun_options_set, so a new setting needs only a line in its group and
+ * one in flag_names.c. */
 extern const flag_group loading_flags, running_flags, batch_flags;
 
 /* Options that have the settings given, and report to the console. They are freed with the arena. */
@@ -32,5 +33,5 @@ static inline size_t policy_chunk_floats(const loaded_policy *loaded)
 /* Fills `actions`. */
 bool policy_run(const loaded_policy *loaded, const pirun_request *request, pirun_error *err);
 
-/* Parses JSON that the library returned, and frees the text. */
+/* Parses JSON that the library returned, with flags for the settings in its sentences, and frees the text. */
 const cJSON *adopt_json(char *json, arena *memory, pirun_error *err);

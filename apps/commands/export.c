@@ -33,7 +33,7 @@ static bool set_content(const arguments *args, pirun_options *options, pirun_err
     for (const flag *f = content_flags.flags; f->name; f++) {
         const char *value = flag_text(args, f->name);
         if (value && pirun_options_set(options, text_format("export-%s", f->name).s, value, err) != PIRUN_OK)
-            return fail_in(err, "--%s", f->name);
+            return false;
     }
     return true;
 }

@@ -2,6 +2,7 @@
 #include "cli/console.h"
 #include "cli/debug_pictures.h"
 #include "cli/description.h"
+#include "cli/flag_names.h"
 #include "cli/observation.h"
 #include "commands/commands.h"
 #include "formats/json.h"
@@ -73,7 +74,7 @@ static void add_warnings(const pirun_context *context, cJSON *list)
         cJSON *item = json_add_object_to_array(list);
         cJSON_AddStringToObject(item, "code", warnings[i].code);
         cJSON_AddStringToObject(item, "subject", warnings[i].subject);
-        cJSON_AddStringToObject(item, "message", warnings[i].message);
+        cJSON_AddStringToObject(item, "message", with_flags(warnings[i].message).s);
     }
 }
 

@@ -88,7 +88,7 @@ static bool compare(reader *r, const feature_list *config, const feature_list *w
     }
     return fail(r->err, PIRUN_BAD_FILE,
                 "%s lists the cameras as %s, but %s as %s, and another order than training's gives wrong actions. "
-                "Restore the file that was edited, or give the trained order as {\"cameras\": [...]} with --recipe",
+                "Restore the file that was edited, or give the trained order as {\"cameras\": [...]} with `recipe`",
                 r->config_path, quoted_names(r->recipe, &own).s, witness->file, names.s);
 }
 
@@ -99,7 +99,7 @@ static bool require_order(reader *r, const feature_list *config)
         return true;
     }
     order own = order_in(r->recipe, config);
-    text cure = text_format("give the order of training with --recipe, in a file such as {\"cameras\": [%s]}",
+    text cure = text_format("give the order of training with `recipe`, in a file such as {\"cameras\": [%s]}",
                             quoted_names(r->recipe, &own).s);
     if (r->settings->inspecting)
         return reader_note(r, "It cannot run yet, as sorted keys have lost the cameras' order. To run, %s.", cure.s);

@@ -101,7 +101,7 @@ bool config_read_cameras(reader *r)
             return false;
     }
     return r->recipe->camera_count > 0 || json_field(r->changes, "cameras") ||
-           fail(r->err, PIRUN_BAD_FILE, "input_features lists no VISUAL feature; name the cameras with --recipe");
+           fail(r->err, PIRUN_BAD_FILE, "input_features lists no VISUAL feature; name the cameras with `recipe`");
 }
 
 bool config_feature_width(reader *r, const char *features, const char *key, int *width)

@@ -38,7 +38,7 @@ static bool read_weights(reader *r, bool *adapter)
     if (*adapter)
         return peft_read(r);
     if (r->settings->base)
-        return fail(r->err, PIRUN_BAD_ARGUMENT, "--base is for a LoRA adapter, but %s holds none in use", folder);
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`base` is for a LoRA adapter, but %s holds none in use", folder);
     if (!weights_read(r, folder))
         return false;
     return has_adapter == use_peft ||
@@ -132,7 +132,7 @@ static bool settle_action_width(reader *r, const statistics *s)
     if (declared != actions->padded_width || measured > declared)
         return fail(r->err, PIRUN_BAD_FILE,
                     "%s declares %d action values, but the statistics have %d, so those in %s belong to another robot; "
-                    "give this one's with --statistics FILE",
+                    "give this one's with `statistics=FILE`",
                     r->config_path, declared, measured, s->source ? s->source : r->out->folder);
     return reader_note(r, "The config declares %d action values; the robot has %d, going by the statistics.", declared,
                        measured);
@@ -253,7 +253,7 @@ static bool choose_preprocessing(reader *r, bool adapter, bool *old)
     *old = chosen ? text_equal(chosen, "0.4") : sign != NULL;
     if (chosen && text_find(versions, chosen) < 0)
         return fail(r->err, PIRUN_BAD_ARGUMENT,
-                    "--preprocessing is %s, but must be 0.4 or 0.5 (which later versions "
+                    "`preprocessing` is %s, but must be 0.4 or 0.5 (which later versions "
                     "share)",
                     chosen);
     text what = text_format("LeRobot %s preprocessing is used (image bars at %d%s)", *old ? "0.4" : "0.5 and later",
@@ -264,14 +264,14 @@ static bool choose_preprocessing(reader *r, bool adapter, bool *old)
     if (chosen)
         return reader_note(r, "%s, as asked.", what.s);
     if (sign)
-        return reader_assume(r, "%s, because %s. If a later version trained it, pass --preprocessing 0.5.", what.s,
+        return reader_assume(r, "%s, because %s. If a later version trained it, pass `preprocessing=0.5`.", what.s,
                              sign);
     if (!json_field(r->config, "use_peft") && !json_field(r->config, "use_relative_actions"))
-        return reader_assume(r, "%s, although the config looks older. If 0.4 trained it, pass --preprocessing 0.4.",
+        return reader_assume(r, "%s, although the config looks older. If 0.4 trained it, pass `preprocessing=0.4`.",
                              what.s);
     bool unsure = adapter && !json_field(r->config, "use_relative_actions");
     return (unsure ? reader_assume : reader_note)(
-        r, "%s, as nothing shows that 0.4 trained it. If it did, pass --preprocessing 0.4.", what.s);
+        r, "%s, as nothing shows that 0.4 trained it. If it did, pass `preprocessing=0.4`.", what.s);
 }
 
 static bool apply_version(reader *r, bool adapter)
@@ -281,7 +281,7 @@ static bool apply_version(reader *r, bool adapter)
         out->images.alignment = ALIGN_BOTTOM_RIGHT;
         out->sampling.time = TIME_ACCUMULATED;
         return reader_assume(r, "The config is that of LeRobot's first pi0 port (before 0.4), so, as there, image bars "
-                                "go to the top and left. --preprocessing 0.5 centres them.");
+                                "go to the top and left. `preprocessing=0.5` centres them.");
     }
     bool old;
     if (!choose_preprocessing(r, adapter, &old))

@@ -51,7 +51,7 @@ static bool check_statistics_agree(reader *r, const pipeline *p)
     return fail(r->err, PIRUN_BAD_FILE,
                 "the normaliser's %s and the unnormaliser's %s have different statistics of the %s, so they come "
                 "from different runs and the units would be wrong. Restore the one that was replaced, or name "
-                "the one that training used with --statistics FILE",
+                "the one that training used with `statistics=FILE`",
                 in->source, out->source, of_actions ? "actions" : "state");
 }
 
@@ -143,7 +143,7 @@ static bool review_cameras(reader *r, const pipeline *p)
     return reader_assume(r,
                          "%s and " PREPROCESSOR
                          " list different cameras (only the first: %s; only the second: %s). As in "
-                         "LeRobot the first decides; if training had others, give them as cameras with --recipe.",
+                         "LeRobot the first decides; if training had others, give them as cameras with `recipe`.",
                          path_name(r->config_path), only_configured.s[0] ? only_configured.s : "none",
                          only_saved.s[0] ? only_saved.s : "none");
 }

@@ -124,7 +124,7 @@ static bool has_image_statistics(const reader *r, const tensor_set *set)
     return false;
 }
 
-/* LeRobot passes images that have no statistics, whatever their mode. With --statistics the file is unread. */
+/* LeRobot passes images that have no statistics, whatever their mode. With `statistics` the file is unread. */
 static bool check_images_pass(reader *r, const saved_step *step, const tensor_set *set)
 {
     return (!r->settings->statistics && !has_image_statistics(r, set)) ||

@@ -186,7 +186,7 @@ static bool search_everywhere(reader *r, search *s)
         hub_name_parse(PALIGEMMA_REPOSITORY, &name);
         if (r->tokenizer_name && !reader_assume(r,
                                                 "The checkpoint's tokenizer, %s, is not here, so PaliGemma's is "
-                                                "used; --tokenizer gives another.",
+                                                "used; `tokenizer` gives another.",
                                                 r->tokenizer_name))
             return false;
     }
@@ -196,13 +196,13 @@ static bool search_everywhere(reader *r, search *s)
     if (look_in_hub_cache(s, &name) || (paligemma && look_in_openpi_cache(s)))
         return true;
 
-    text advice = text_format("give its tokenizer.model or tokenizer.json with --tokenizer, or accept the licence at "
+    text advice = text_format("give its tokenizer.model or tokenizer.json with `tokenizer`, or accept the licence at "
                               "https://huggingface.co/%s and run `pirun download %s@%s --tokenizer-only`",
                               name.repository.s, name.repository.s, name.revision.s);
     if (r->settings->inspecting)
         return reader_note(r, "No tokenizer was found in %s. To run, %s.", s->places.s, advice.s);
     if (r->settings->fetch && !fetch(r, &name, PIRUN_FETCH_TOKENIZER))
-        return fail_in(r->err, "no tokenizer was given with --tokenizer or found in %s, and it could not be downloaded",
+        return fail_in(r->err, "no tokenizer was given with `tokenizer` or found in %s, and it could not be downloaded",
                        s->places.s);
     return look_in_hub_cache(s, &name) ||
            fail(r->err, PIRUN_NOT_FOUND, "no tokenizer was found in %s; %s", s->places.s, advice.s);

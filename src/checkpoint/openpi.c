@@ -83,9 +83,7 @@ static bool fail_unknown_preset(reader *r, const char *name)
     for (const openpi_config *preset = openpi_presets; preset->name; preset++)
         text_list(&all, preset->name);
     return fail(r->err, PIRUN_BAD_ARGUMENT,
-                "there is no preset %s; the presets are %s. For a config of your own use "
-                "--recipe",
-                name, all.s);
+                "there is no preset %s; the presets are %s. For a config of your own use `recipe`", name, all.s);
 }
 
 static bool same_behaviour(const openpi_config *a, const openpi_config *b)
@@ -139,7 +137,7 @@ static bool choose_config(reader *r, evidence *e)
     e->config = usual;
     if (is_file(record.s) && !openpi_read_record(r, record.s, &e->config)) {
         if (!preset && !r->changes)
-            return fail_also(r->err, "; --preset or --recipe does without it");
+            return fail_also(r->err, "; `preset` or `recipe` does without it");
         e->config = usual;
         if (!reader_assume(r, "The training record is left unread: %s.", text_format("%s", r->err->message).s))
             return false;
@@ -169,7 +167,7 @@ static bool widen_aloha(reader *r, evidence *e)
     return reader_assume(r,
                          "metadata.pt records an Aloha config, but the statistics have %d more state values and %d "
                          "more actions. Those are taken to follow the arms' 14, unconverted and never as offsets; if "
-                         "not, describe the robot with --recipe.",
+                         "not, describe the robot with `recipe`.",
                          e->extra_state, e->extra_actions);
 }
 
@@ -187,7 +185,7 @@ static bool review_adapter(reader *r, evidence *e)
     if (!fits && !r->changes)
         return reader_assume(r,
                              "The statistics in %s are of %d state values and %d actions, unlike the %s adapter's; "
-                             "if this is another robot, or a wider one, describe it with --recipe.",
+                             "if this is another robot, or a wider one, describe it with `recipe`.",
                              e->statistics.source, used_width(&e->statistics.state), used_width(&e->statistics.actions),
                              config->adapter->name);
     if (chosen)
@@ -195,7 +193,7 @@ static bool review_adapter(reader *r, evidence *e)
     return (openpi_find_preset(config->name) ? reader_note : reader_assume)(
         r,
         "metadata.pt records config %s, which is taken to use openpi's own %s adapter. If you changed the adapter, "
-        "describe it with --recipe.",
+        "describe it with `recipe`.",
         config->name, config->adapter->name);
 }
 
@@ -351,7 +349,7 @@ static bool go_without_adapter(reader *r, const evidence *e)
     if (e->config.unknown_option)
         cause = text_format("was trained with config %s, whose option %s pirun lacks", e->config.name,
                             e->config.unknown_option);
-    text cure = text_format("give --preset (these fit: %s), or describe your robot with --recipe FILE",
+    text cure = text_format("give `preset` (these fit: %s), or describe your robot with `recipe=FILE`",
                             presets_that_fit(r, e).s);
     if (r->settings->inspecting)
         return reader_note(r, "It cannot run yet, as it %s. To run, %s.", cause.s, cure.s) && guess_robot(r, e);

@@ -175,7 +175,7 @@ static bool check_no_rival(reader *r, const char *asset_id, const robot_statisti
     if (!differ_in_any_mode(&found->state, &rival.state) && !differ_in_any_mode(&found->actions, &rival.actions))
         return true;
     return fail(r->err, PIRUN_BAD_FILE,
-                "%s and %s have different statistics; name the one that training used with --statistics FILE",
+                "%s and %s have different statistics; name the one that training used with `statistics=FILE`",
                 found->source, rival.source);
 }
 
@@ -206,7 +206,7 @@ static bool explain_lack(reader *r, const openpi_assets *assets, const char *ass
     r->lacks_statistics =
         arena_format(r->memory, r->err, "there is %s %s", asset_id ? "no" : "more than one", expected.s);
     r->statistics_cure =
-        arena_format(r->memory, r->err, "choose among %s with --statistics-set, or give others with --statistics FILE",
+        arena_format(r->memory, r->err, "choose among %s with `statistics_set`, or give others with `statistics=FILE`",
                      text_join(assets->ids).s);
     return r->lacks_statistics && r->statistics_cure;
 }

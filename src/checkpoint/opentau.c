@@ -207,12 +207,12 @@ static bool choose_set(reader *r, int *row)
     if (!chosen && count == 1)
         return true;
     if (!chosen && r->settings->inspecting)
-        return reader_note(r, "The first of %d statistics sets is shown. To run, choose with --statistics-set: %s.",
+        return reader_note(r, "The first of %d statistics sets is shown. To run, choose with `statistics_set`: %s.",
                            count, sets.s);
     if (!chosen)
         return fail(r->err, PIRUN_BAD_ARGUMENT,
                     "the checkpoint has statistics of %d robots; choose with "
-                    "--statistics-set: %s",
+                    "`statistics_set`: %s",
                     count, sets.s);
     const cJSON *mapped = json_field(json_field(r->config, "dataset_to_norm_index"), chosen);
     long long number = names ? text_find(names, chosen) : -1;
@@ -230,7 +230,7 @@ static bool pad_statistics(reader *r, statistics *s, int width, const char *what
     if (s->count > width)
         return fail(r->err, PIRUN_BAD_FILE,
                     "the statistics of the %s in %s have %d values, but %s declares %d; give this robot's with "
-                    "--statistics FILE",
+                    "`statistics=FILE`",
                     what, s->source ? s->source : r->out->folder, s->count, r->config_path, width);
     for (int which = 0; which < STAT_COUNT; which++) {
         if (!s->lists[which])
@@ -285,7 +285,7 @@ static bool check_buffers_agree(reader *r, const statistics *targets, const stat
         return true;
     return fail(r->err, PIRUN_BAD_FILE,
                 "in %s, " PREVIOUS_BUFFER " and " ACTION_BUFFER " differ, so the actions would not come out in the "
-                "units that they were trained in; give the training data's statistics with --statistics FILE",
+                "units that they were trained in; give the training data's statistics with `statistics=FILE`",
                 outputs->source ? outputs->source : r->out->folder);
 }
 
@@ -323,7 +323,7 @@ static bool parse_minor_version(reader *r, const char *version, long *minor)
     *minor = digits ? strtol(digits, &end, 10) : 0;
     return (end && *minor >= 1 && (*end == '\0' || *end == '.')) ||
            fail(r->err, PIRUN_BAD_ARGUMENT,
-                "--prompt-template is %s, but must be the version of OpenTau that trained "
+                "`prompt_template` is %s, but must be the version of OpenTau that trained "
                 "the policy: 0.1, 0.2 (to 0.4) or 0.5 (and later)",
                 version);
 }
@@ -337,7 +337,7 @@ static bool choose_template(reader *r, bool continuous)
         return false;
     if (continuous && minor < FIRST_WITH_EOS)
         return fail(r->err, PIRUN_BAD_ARGUMENT,
-                    "OpenTau 0.1 had no continuous state; use --prompt-template 0.4 or 0.5");
+                    "OpenTau 0.1 had no continuous state; use `prompt_template=0.4` or 0.5");
     if (minor < FIRST_WITH_EOS)
         prompt->template = "Task: {task}\nState: {state}\nActions:";
     else if (minor < FIRST_OF_TODAY)
@@ -356,7 +356,7 @@ static bool choose_template(reader *r, bool continuous)
     return (older ? reader_assume : reader_note)(
         r,
         "The prompt template is that of OpenTau 0.5 and later%s. If an earlier version trained the policy, pass "
-        "--prompt-template 0.4 (for 0.2 to 0.4) or 0.1.",
+        "`prompt_template=0.4` (for 0.2 to 0.4) or 0.1.",
         older ? ", although the config looks older" : "");
 }
 
@@ -368,11 +368,11 @@ static bool choose_padding_bin(reader *r, bool continuous, int version)
         return continuous || version == 0 || r->recipe->state.normalization.mode != NORM_RANGE ||
                reader_assume(r,
                              "The state's padding is written as bin 127, as OpenTau does in float32. In bfloat16, in "
-                             "which it usually trains, that is 128: pass --padding-bin 128 for such a policy.");
+                             "which it usually trains, that is 128: pass `padding_bin=128` for such a policy.");
     if (!text_to_integer(chosen, &bin) || bin < 0 || bin > 255)
-        return fail(r->err, PIRUN_BAD_ARGUMENT, "--padding-bin is %s, but must be from 0 to 255, usually 128", chosen);
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`padding_bin` is %s, but must be from 0 to 255, usually 128", chosen);
     if (continuous)
-        return fail(r->err, PIRUN_BAD_ARGUMENT, "--padding-bin does not apply to a continuous state; leave it out");
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`padding_bin` does not apply to a continuous state; leave it out");
     r->recipe->prompt.padding_bin = (int)bin;
     return reader_note(r, "The state's padding is written as bin %lld, as asked.", bin);
 }

@@ -309,7 +309,7 @@ static bool check_left_over(reader *r, const char *array)
         return false;
     return unused || fail(r->err, PIRUN_UNSUPPORTED,
                           "array %s is no part of pi0 or pi0.5; pirun cannot run a changed network. If only training "
-                          "used it, name its module with --ignore-tensors",
+                          "used it, name its module with `ignore_tensors`",
                           array);
 }
 

@@ -170,7 +170,7 @@ static bool fail_misfit(reader *r, const tensor *t, const tensor *base)
 {
     return fail(r->err, PIRUN_BAD_FILE,
                 "the adapter's tensor %s has shape %s, which does not fit the base's %s; is "
-                "--base the checkpoint that it was trained on?",
+                "`base` the checkpoint that it was trained on?",
                 t->name, tensor_shape_text(t->rank, t->shape).s, tensor_shape_text(base->rank, base->shape).s);
 }
 
@@ -268,7 +268,7 @@ static const char *locate_base(reader *r, const cJSON *config)
     if (r->settings->base) {
         const char *folder = locate_checkpoint(r, r->settings->base);
         if (!folder)
-            error_prefix(r->err, "--base");
+            error_prefix(r->err, "`base`");
         return folder;
     }
     const char *name = "", *revision = NULL;
@@ -287,7 +287,7 @@ static const char *locate_base(reader *r, const cJSON *config)
         error_set(r->err, PIRUN_BAD_FILE, "%s does not name it", CONFIG);
     const char *folder = name[0] && !is_lost_path ? locate_checkpoint(r, base.s) : NULL;
     if (!folder)
-        error_prefix(r->err, "%s is a LoRA adapter; give the checkpoint that it was trained on with --base",
+        error_prefix(r->err, "%s is a LoRA adapter; give the checkpoint that it was trained on with `base`",
                      r->out->folder);
     return folder;
 }
@@ -306,7 +306,7 @@ bool peft_read(reader *r)
     if (!base)
         return false;
     if (!folder_has(base, "model.safetensors") && folder_has(base, CONFIG))
-        return fail(r->err, PIRUN_UNSUPPORTED, "the base, %s, is itself an adapter; give --base whole weights", base);
+        return fail(r->err, PIRUN_UNSUPPORTED, "the base, %s, is itself an adapter; give `base` whole weights", base);
     if (!weights_read(r, base))
         return fail_in(r->err, "the adapter's base");
     return apply(r, &a) && reader_note(r, "The LoRA adapter is merged in float32 into the weights of %s.", base);

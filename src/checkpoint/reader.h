@@ -48,7 +48,7 @@ typedef struct {
     /* For errors, which come only once the recipe file has had its say. Each may be NULL. */
     const char *const *statistics_files; /* those that were read */
     const char *lacks_statistics;        /* why there are none, or not all */
-    const char *statistics_cure;         /* what fits that cause better than --statistics or --raw */
+    const char *statistics_cure;         /* what fits that cause better than `statistics` or `raw` */
 } reader;
 
 /* Both list a sentence among the assumptions. One that could change the actions is assumed, which also warns. */

@@ -6,10 +6,11 @@
 
 /* ---- The recipe file ---- */
 
-static bool fail_contradiction(reader *r, const char *field, const char *flag)
+static bool fail_contradiction(reader *r, const char *field, const char *setting)
 {
     return fail(r->err, PIRUN_BAD_ARGUMENT,
-                "%s contradicts --%s; remove it from the file, or write the file again with that flag", field, flag);
+                "%s contradicts `%s`; remove it from the file, or write the file again with that setting", field,
+                setting);
 }
 
 static bool same_list(const double *a, const double *b, int count)
@@ -33,9 +34,8 @@ static bool review_normalization(reader *r, const char *what, const normalizatio
         return true;
     if (changed->mode == NORM_IDENTITY && !normalization_is_complete(read))
         return fail(r->err, PIRUN_BAD_FILE,
-                    "%s.normalization.mode is identity, and %s; to run without statistics pass "
-                    "--raw",
-                    what, r->lacks_statistics ? r->lacks_statistics : "there are none");
+                    "%s.normalization.mode is identity, and %s; to run without statistics pass `raw=true`", what,
+                    r->lacks_statistics ? r->lacks_statistics : "there are none");
     if (!normalization_is_complete(read) || (changed->mode != NORM_IDENTITY && same_statistics(read, changed)))
         return true;
     if (r->settings->statistics)
@@ -44,26 +44,26 @@ static bool review_normalization(reader *r, const char *what, const normalizatio
                          changed->mode == NORM_IDENTITY ? "turns off" : "replaces", what);
 }
 
-/* A whole recipe has every field, so it would undo these flags. */
-static bool review_flags(reader *r, const recipe *read)
+/* A whole recipe has every field, so it would undo these settings. */
+static bool review_settings(reader *r, const recipe *read)
 {
     const checkpoint_settings *s = r->settings;
     const recipe *changed = r->recipe;
     const struct {
-        const char *flag, *value, *field;
+        const char *setting, *value, *field;
         bool kept;
     } rules[] = {
         {"preprocessing", s->preprocessing, "images.padding", read->images.padding == changed->images.padding},
         {"preprocessing", s->preprocessing, "images.alignment", read->images.alignment == changed->images.alignment},
         {"preprocessing", s->preprocessing, "prompt.padded_state",
          read->prompt.padded_state == changed->prompt.padded_state},
-        {"prompt-template", s->prompt_template, "prompt.template",
+        {"prompt_template", s->prompt_template, "prompt.template",
          text_equal(read->prompt.template, changed->prompt.template)},
-        {"padding-bin", s->padding_bin, "prompt.padding_bin", read->prompt.padding_bin == changed->prompt.padding_bin},
+        {"padding_bin", s->padding_bin, "prompt.padding_bin", read->prompt.padding_bin == changed->prompt.padding_bin},
     };
     for (int i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].value && !rules[i].kept)
-            return fail_contradiction(r, rules[i].field, rules[i].flag);
+            return fail_contradiction(r, rules[i].field, rules[i].setting);
     return true;
 }
 
@@ -98,7 +98,7 @@ static bool review_guidance(reader *r, const recipe_sampling *read)
 
 bool review_changes(reader *r, const recipe *read)
 {
-    return review_flags(r, read) && review_guidance(r, &read->sampling) && review_camera_order(r, read) &&
+    return review_settings(r, read) && review_guidance(r, &read->sampling) && review_camera_order(r, read) &&
            review_normalization(r, "state", &read->state.normalization, &r->recipe->state.normalization) &&
            review_normalization(r, "actions", &read->actions.normalization, &r->recipe->actions.normalization);
 }

@@ -142,7 +142,7 @@ static bool find_in_folder(reader *r, const char *folder, text *path)
     *path = path_join(folder, "meta/stats.json");
     return entries && (is_file(path->s) || fail(r->err, PIRUN_NOT_FOUND,
                                                 "%s has no norm_stats.json, meta/stats.json or normaliser's "
-                                                "safetensors file; give --statistics the file itself",
+                                                "safetensors file; give `statistics` the file itself",
                                                 folder));
 }
 
@@ -204,9 +204,9 @@ static bool offer_other_mode(reader *r, const statistics *s, const normalization
     r->statistics_cure = arena_format(r->memory, r->err,
                                       "if the policy was trained with %s, which that file has, put {\"state\": "
                                       "{\"normalization\": {\"mode\": \"%s\"}}, "
-                                      "\"actions\": {\"normalization\": {\"mode\": \"%s\"}}} in a file for --recipe; "
+                                      "\"actions\": {\"normalization\": {\"mode\": \"%s\"}}} in a file for `recipe`; "
                                       "or else give the training data's "
-                                      "whole statistics with --statistics FILE",
+                                      "whole statistics with `statistics=FILE`",
                                       n->mean ? "mean and std" : range, mode, mode);
     return r->statistics_cure != NULL;
 }

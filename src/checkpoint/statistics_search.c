@@ -66,7 +66,7 @@ bool statistics_offer(reader *r, const char *const *paths)
     if (!paths)
         return true;
     r->statistics_cure =
-        arena_format(r->memory, r->err, "give the file that training used with --statistics FILE; the folder has %s",
+        arena_format(r->memory, r->err, "give the file that training used with `statistics=FILE`; the folder has %s",
                      text_join(paths).s);
     return r->statistics_cure != NULL;
 }
@@ -82,6 +82,6 @@ bool statistics_read_stray(reader *r, robot_statistics *out)
     return statistics_read(r, paths[0], out) &&
            reader_assume(r,
                          "The statistics are not in their usual place, so the only ones in the folder are used: %s. "
-                         "--statistics FILE confirms them or gives others.",
+                         "`statistics=FILE` confirms them or gives others.",
                          paths[0]);
 }

@@ -21,7 +21,7 @@ static bool check_settings(reader *r, const cJSON *config)
     for (int i = 0; i < COUNT_OF(refused); i++)
         if (refused[i].found)
             return fail(r->err, PIRUN_UNSUPPORTED,
-                        "%s, which pirun lacks; if training did not use that, give the tokenizer with --tokenizer",
+                        "%s, which pirun lacks; if training did not use that, give the tokenizer with `tokenizer`",
                         refused[i].setting);
     return true;
 }

@@ -82,7 +82,7 @@ bool unused_report(reader *r)
     for (const char *at = r->settings->ignore_tensors; at && *at;) {
         text module = next_module(&at);
         if (module.s[0] && !recipe_key_matches(NULL, heads, module.s))
-            return fail(r->err, PIRUN_BAD_ARGUMENT, "--ignore-tensors names %s, but the weights have no such module",
+            return fail(r->err, PIRUN_BAD_ARGUMENT, "`ignore_tensors` names %s, but the weights have no such module",
                         module.s);
     }
     return !heads || reader_note(r, "These modules are left out, as only training uses them: %s.", text_join(heads).s);

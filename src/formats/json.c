@@ -30,7 +30,7 @@ static bool fail_at(const scan *s, size_t at, const char *problem, pirun_error *
     while (shown < 24 && at + shown < s->source.size && (unsigned char)data[at + shown] >= ' ')
         shown++;
     error_set(err, PIRUN_BAD_FILE, "line %zu, column %zu: %s", line, column, problem);
-    return shown > 0 && fail_also(err, ", at `%.*s`", (int)shown, data + at);
+    return shown > 0 && fail_also(err, ", at '%.*s'", (int)shown, data + at);
 }
 
 /* The code unit of a \uXXXX escape, or -1. */

@@ -5,7 +5,8 @@
 #include <math.h>
 #include <stdarg.h>
 
-#define HOW_TO_ALLOW ". To go on regardless, use --allow %s"
+#define HOW_TO_ALLOW ". To go on regardless, use `allow=%s`"
+#define HOW_TO_ALLOW_ON_SERVER ". To go on regardless, the server must allow it, as in `pirun serve --allow %s`"
 
 /* ---- A policy's rules ---- */
 
@@ -116,5 +117,7 @@ bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *e
     g->refusal = CHECK_CODES[kind];
     if (kind >= CHECK_ALLOWABLE_COUNT)
         return fail(err, PIRUN_BAD_REQUEST, "%s [%s]", message.s, g->refusal);
+    if (g->rules->is_remote)
+        return fail(err, PIRUN_BAD_REQUEST, "%s" HOW_TO_ALLOW_ON_SERVER, message.s, g->refusal);
     return fail(err, PIRUN_BAD_REQUEST, "%s" HOW_TO_ALLOW, message.s, g->refusal);
 }

@@ -13,6 +13,7 @@
 typedef struct {
     const recipe *recipe;
     check_set allowed;
+    bool is_remote; /* the policy runs on a server, which decides what is allowed */
     const logger *log;
     const training_range *state, *actions, *previous; /* for each column */
     const position_column *positions;                 /* for each action column */

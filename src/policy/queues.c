@@ -71,7 +71,10 @@ static const guard_rules *rules_from_description(const char *description, logger
     for (int kind = 0; kind < CHECK_ALLOWABLE_COUNT; kind++)
         if (recipe_key_matches(NULL, codes, CHECK_CODES[kind]))
             allowed |= 1U << kind;
-    return guard_rules_open(r, allowed, kept_log, memory, err);
+    guard_rules *rules = guard_rules_open(r, allowed, kept_log, memory, err);
+    if (rules)
+        rules->is_remote = true;
+    return rules;
 }
 
 pirun_status pirun_queue_open_remote(const char *description, pirun_infer_fn *infer, pirun_log_fn *log, void *user,

@@ -16,7 +16,7 @@ static bool check_vocabulary(const tokenizer *t, int vocabulary, guard_rules *ru
     if (size + padding >= vocabulary)
         return true;
     text doubt = text_format("the tokenizer has %d tokens, but the checkpoint's token table has %d, so it is not the "
-                             "one used in training; give that with --tokenizer",
+                             "one used in training; give that with `tokenizer`",
                              size, vocabulary);
     return guard_refuse_policy(rules, CHECK_TOKENIZER, doubt.s, err);
 }

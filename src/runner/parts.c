@@ -38,7 +38,7 @@ static bool read_tokenizer(policy_parts *p, pirun_error *err)
     if (setting && p->checkpoint.trained_tokenizer)
         return fail(err, PIRUN_UNSUPPORTED,
                     "%s: by its %s a prompt is not BOS and the text, cut at its end, and pirun lacks other forms; if "
-                    "training did not use that, give the tokenizer with --tokenizer",
+                    "training did not use that, give the tokenizer with `tokenizer`",
                     p->checkpoint.tokenizer, setting);
     return true;
 }

@@ -107,9 +107,9 @@ static bool store(pirun_options *options, const struct setting *s, const char *v
     if (s->kind == SETTING_CHECKS)
         return checks_parse(value, field_of(options, s), err);
     if (s->kind == SETTING_FLAG && !text_to_bool(value, &flag))
-        return fail(err, PIRUN_BAD_ARGUMENT, "%s must be true or false, not \"%s\"", s->name, value);
+        return fail(err, PIRUN_BAD_ARGUMENT, "`%s` must be true or false, not \"%s\"", s->name, value);
     if (s->kind == SETTING_COUNT && !(text_to_integer(value, &count) && count >= 1 && count <= s->limit))
-        return fail(err, PIRUN_BAD_ARGUMENT, "%s must be a whole number from 1 to %d, not \"%s\"", s->name, s->limit,
+        return fail(err, PIRUN_BAD_ARGUMENT, "`%s` must be a whole number from 1 to %d, not \"%s\"", s->name, s->limit,
                     value);
     if (s->kind == SETTING_FLAG)
         *(bool *)field_of(options, s) = flag;

@@ -10,7 +10,7 @@
 
 #define HOW_TO_GET_IT                                                                                              \
     "get it with `pip install onnxruntime` (onnxruntime-gpu for CUDA and TensorRT) in the active Python, or name " \
-    "its library with --onnxruntime or PIRUN_ONNXRUNTIME"
+    "its library with `onnxruntime` or PIRUN_ONNXRUNTIME"
 
 enum { API_VERSION = 16 }; /* the first that has ROCm's options; the other entries are older */
 

@@ -65,7 +65,7 @@ static bool parse_names(char *names, provider_list *list, pirun_error *err)
                         name);
         add_choice(list, p);
     }
-    return list->count > 0 || fail(err, PIRUN_BAD_ARGUMENT, "--provider is empty; give a name, such as cuda or cpu");
+    return list->count > 0 || fail(err, PIRUN_BAD_ARGUMENT, "`provider` is empty; give a name, such as cuda or cpu");
 }
 
 static bool set_option(provider_choice *choice, const char *key, const char *value, pirun_error *err)
@@ -90,7 +90,7 @@ static bool parse_option(char *line, provider_list *list, pirun_error *err)
 {
     char *equals = strchr(line, '=');
     if (!equals || equals == line || equals[-1] == ':')
-        return fail(err, PIRUN_BAD_ARGUMENT, "--provider-option takes [PROVIDER:]KEY=VALUE, not \"%s\"", line);
+        return fail(err, PIRUN_BAD_ARGUMENT, "`provider_option` takes [PROVIDER:]KEY=VALUE, not \"%s\"", line);
     *equals = '\0';
     char *colon = strchr(line, ':');
     if (!colon && (list->automatic || (list->count > 1 && list->items[1].provider != CPU_PROVIDER)))
@@ -102,7 +102,7 @@ static bool parse_option(char *line, provider_list *list, pirun_error *err)
     const provider *p = find_provider(line, err);
     provider_choice *choice = find_choice(list, p);
     if (p && !choice)
-        return fail(err, PIRUN_BAD_ARGUMENT, "there is an option for %s, but --provider does not name it", p->name);
+        return fail(err, PIRUN_BAD_ARGUMENT, "there is an option for %s, but `provider` does not name it", p->name);
     return p && set_option(choice, colon + 1, equals + 1, err);
 }
 

@@ -73,8 +73,8 @@ static bool feed_tokens(onnx_caller *c, const network_inputs *from, pirun_error 
     int room = (int)port_bytes(c, IN_TOKEN_MASKS);
     if (from->token_count > room)
         return fail(err, PIRUN_BAD_REQUEST,
-                    "the prompt has %d tokens, but the export has room for %d; shorten the task, or export with a "
-                    "larger --max-tokens",
+                    "the prompt has %d tokens, but the export has room for %d; shorten the task, or make more "
+                    "room with `pirun export --max-tokens N`",
                     from->token_count, room);
     for (int i = 0; i < room; i++) {
         real[i] = i < from->token_count;
@@ -111,8 +111,8 @@ static bool feed_chunking(onnx_caller *c, const network_inputs *from, pirun_erro
                     "this file or provider lacks the inputs for prefix real-time chunking; " EXPORT_AGAIN);
     if (from->guidance > 0 && !has_rtc_mode(c->runner, PIRUN_RTC_GUIDED))
         return fail(err, PIRUN_BAD_REQUEST,
-                    "this file or provider lacks the inputs for guided real-time chunking; " EXPORT_AGAIN
-                    " and --rtc-mode all");
+                    "this file or provider lacks the inputs for guided real-time chunking; export the checkpoint "
+                    "with `pirun export --require-inputs --rtc-mode all`");
     feed(c, IN_PREFIX, from->previous);
     feed(c, IN_DELAY, &(int64_t){from->delay});
     feed(c, IN_PREFIX_WEIGHTS, from->pull);
@@ -185,18 +185,18 @@ static bool check_running_settings(const pirun_options *o, pirun_error *err)
     for (int i = 0; i < TOWER_COUNT; i++)
         if (towers[i] != PRECISION_F32)
             return fail(err, PIRUN_BAD_ARGUMENT,
-                        "--precision does not apply to an ONNX model; run the checkpoint, or use a provider's own "
-                        "option, such as --provider-option tensorrt:trt_fp16_enable=1");
+                        "`precision` does not apply to an ONNX model; run the checkpoint, or use a provider's own "
+                        "option, such as `provider_option=tensorrt:trt_fp16_enable=1`");
     if (is_chosen(o->device) && (!text_equal(o->device, "cpu") || is_chosen(o->provider)))
-        return fail(err, PIRUN_BAD_ARGUMENT, "--device does not apply to an ONNX model; choose with --provider");
-    const char *ignored = o->compile_mode           ? "compile-mode"
-                          : o->compile_option_count ? "option"
-                          : o->cache_dir            ? "cache-dir"
+        return fail(err, PIRUN_BAD_ARGUMENT, "`device` does not apply to an ONNX model; choose with `provider`");
+    const char *ignored = o->compile_mode           ? "`compile_mode`"
+                          : o->compile_option_count ? "a compile option"
+                          : o->cache_dir            ? "`cache_dir`"
                                                     : NULL;
     if (ignored && o->strict)
-        return fail(err, PIRUN_BAD_ARGUMENT, "--%s does not apply to an ONNX model; leave it out", ignored);
+        return fail(err, PIRUN_BAD_ARGUMENT, "%s does not apply to an ONNX model; leave it out", ignored);
     if (ignored)
-        log_warning(&o->log, "--compile-mode, --option and --cache-dir are ignored for an ONNX model");
+        log_warning(&o->log, "`compile_mode`, `cache_dir` and compile options are ignored for an ONNX model");
     return true;
 }
 
@@ -204,7 +204,7 @@ bool check_no_onnx_settings(const pirun_options *o, pirun_error *err)
 {
     return !(is_chosen(o->provider) || o->provider_option) ||
            fail(err, PIRUN_BAD_ARGUMENT,
-                "--provider and its options apply only to an ONNX model; choose a checkpoint's device with --device");
+                "`provider` and its options apply only to an ONNX model; choose a checkpoint's device with `device`");
 }
 
 const runner *onnx_runner_open(policy_parts *policy, const onnx_source *source, pirun_error *err)

@@ -32,7 +32,7 @@ static bool open_environment(onnx_session *s, arena *memory, pirun_error *err)
 static bool fall_back(const onnx_settings *settings, const char *name, pirun_error *err)
 {
     if (settings->strict)
-        return fail_in(err, "the provider %s is unavailable, and --strict forbids a fallback", name);
+        return fail_in(err, "the provider %s is unavailable, and `strict` forbids a fallback", name);
     log_warning(settings->log, "falling back from the provider %s: %s", name, err->message);
     return true;
 }
@@ -48,7 +48,8 @@ static bool add_providers(onnx_session *s, const provider_list *list, const onnx
         if (p == CPU_PROVIDER || !(built || wanted))
             continue;
         if (!wanted && settings->optional_inputs && !p->by_node)
-            log_info(settings->log, "the provider %s is passed over; to use it, export with --require-inputs", p->name);
+            log_info(settings->log, "the provider %s is passed over; to use it, run `pirun export --require-inputs`",
+                     p->name);
         else if (built && provider_append(&s->api, &list->items[i], options, err))
             s->used[s->used_count++] = p;
         else if (!fall_back(settings, p->name, err))
@@ -66,7 +67,7 @@ static bool explain_failure(const char *path, pirun_error *err)
         error_append(err,
                      ". OpenTau's exporter computes the time embedding in float64, and this ONNX Runtime has no "
                      "float64 Cos on the CPU. Export the checkpoint with `pirun export`, which uses no float64, or "
-                     "use --provider cuda or a newer ONNX Runtime");
+                     "use `provider=cuda` or a newer ONNX Runtime");
     return fail_in(err, "ONNX Runtime cannot load %s", path);
 }
 
@@ -161,7 +162,7 @@ bool onnx_session_open(const char *path, const onnx_settings *settings, arena *m
         s->fixes_defaults = s->fixes_defaults || (settings->optional_inputs && !s->used[i]->by_node);
     if (s->fixes_defaults)
         log_warning(settings->log, "with this provider the optional inputs keep their defaults, so a missing camera "
-                                   "and real-time chunking are refused; export with --require-inputs to allow them");
+                                   "and real-time chunking are refused; `pirun export --require-inputs` allows them");
     return ok;
 }
 
