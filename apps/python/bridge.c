@@ -3,6 +3,7 @@
 #include "python/bridge.h"
 
 #include "cli/description.h"
+#include "cli/flag_names.h"
 #include "formats/json.h"
 
 #include <stdlib.h>
@@ -12,6 +13,11 @@ typedef struct {
     const cJSON *description;
     int horizon, action_width;
 } bridge;
+
+PIRUN_API void pirun_bridge_name_flags(char *message)
+{
+    name_flags(message);
+}
 
 PIRUN_API void pirun_bridge_close(bridge *b)
 {

@@ -15,6 +15,7 @@ typedef struct {
     bool is_remembered;      /* the front end keeps `last_chunk`, so `played` can work */
     bool is_ahead;           /* it sent this before its last reply had gone out */
     bool dry_run;
+    bool names_flags; /* the front end was started with flags, so warnings name those and not settings */
 } sender;
 
 /* One message on its way to a reply. Set the first two fields, and zero the rest. */

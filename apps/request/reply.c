@@ -1,6 +1,7 @@
 /* An answer as the message that goes back. docs/serving.md lists the fields. */
 #include "base/platform.h"
 #include "cli/description.h"
+#include "cli/flag_names.h"
 #include "request/answer.h"
 
 static void put_milliseconds(msgpack_packer *to, const char *name, double seconds)
@@ -39,7 +40,8 @@ static void put_warnings(msgpack_packer *to, const answer *a)
         msgpack_pack_map(to, 3);
         put_text_field(to, "code", a->warnings[i].code);
         put_text_field(to, "subject", a->warnings[i].subject);
-        put_text_field(to, "message", a->warnings[i].message);
+        const char *message = a->warnings[i].message;
+        put_text_field(to, "message", a->from.names_flags ? with_flags(message).s : message);
     }
 }
 

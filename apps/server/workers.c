@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 #include "cli/console.h"
+#include "cli/flag_names.h"
 #include "cli/made_up_batch.h"
 #include "request/answer.h"
 
@@ -70,6 +71,7 @@ static sender sender_of(const job *j)
                     .waited = platform_seconds() - j->arrived,
                     .last_round = state->last_round,
                     .is_remembered = true,
+                    .names_flags = true,
                     .is_ahead = j->pipelined};
 }
 
@@ -93,7 +95,7 @@ static void write_failure(workers *all, job *j, const pirun_error *err)
 {
     j->failed = true;
     buffer_free(&j->reply);
-    buffer_print(&j->reply, "%s", err->message);
+    buffer_print(&j->reply, "%s", with_flags(err->message).s);
     if (is_lasting(err) && !atomic_flag_test_and_set(&all->failing)) {
         all->failure = *err;
         all->failed = true;

@@ -89,6 +89,7 @@ class Sender(ctypes.Structure):
         ("is_remembered", c_bool),
         ("is_ahead", c_bool),
         ("dry_run", c_bool),
+        ("names_flags", c_bool),
     )
 
 
@@ -162,6 +163,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # what each returns, and then what i
     "queue_reset": (None, _HANDLE),
     "queue_get_report": (c_int, _HANDLE, POINTER(Report), _FAILURE),
     "bridge_open": (c_int, c_char_p, _RESULT, _FAILURE),
+    "bridge_name_flags": (None, c_char_p),
     "bridge_close": (None, _HANDLE),
     "bridge_answer": (c_int, _HANDLE, _HANDLE, POINTER(Exchange), c_int, _FAILURE),
     "bridge_tick": (c_int, _HANDLE, _HANDLE, c_char_p, c_size_t, c_bool, c_void_p, _FAILURE),
