@@ -1,10 +1,48 @@
 """Opens or describes the policy behind `--policy.model` or `--policy.server`."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pirun
+
+# How pirun's messages name a setting: `name` or `name=value`. Words in double quotes are the user's own.
+_QUOTED_OR_SETTING = re.compile(r'"[^"]*"|(?<![^ (])`([a-z_]+)(?:=([^` ]+))?`')
+
+
+def _with_hint(message: str) -> str:
+    """Adds how LeRobot's command line takes the setting that the message names, if it names one."""
+    named = [(name, value) for name, value in _QUOTED_OR_SETTING.findall(message) if name]
+    if not named:
+        return message
+    # One that comes with a value is the cure.
+    name, value = next((pair for pair in named if pair[1]), named[-1])
+    return f"{message} (give a setting as --policy.settings='{{{name}: {value or 'VALUE'}}}')"
+
+
+def _log_with_hint(record: logging.LogRecord) -> bool:
+    record.msg = _with_hint(record.getMessage())
+    record.args = ()
+    return True
+
+
+@contextmanager
+def _giving_hints() -> Iterator[None]:
+    """For the errors of a block, and for pirun's log from then on."""
+    logging.getLogger("pirun").addFilter(_log_with_hint)
+    try:
+        yield
+    except pirun.Error as problem:
+        problem.args = (_with_hint(str(problem)),)
+        raise
+
+
+class _PolicyWithHints(pirun.Policy):
+    def infer(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+        with _giving_hints():
+            return super().infer(*arguments, **keywords)
 
 
 def _loading_keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +64,8 @@ def _loading_keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def open_model(model: str, settings: Mapping[str, Any]) -> pirun.Policy:
-    return pirun.Policy(model, **_loading_keywords(settings))
+    with _giving_hints():
+        return _PolicyWithHints(model, **_loading_keywords(settings))
 
 
 def describe_model(model: str, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,7 +77,8 @@ def describe_model(model: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     logger = logging.getLogger("pirun")
     logger.addFilter(is_not_warning)
     try:
-        return pirun.inspect(model, **_loading_keywords(settings))
+        with _giving_hints():
+            return pirun.inspect(model, **_loading_keywords(settings))
     finally:
         logger.removeFilter(is_not_warning)
 

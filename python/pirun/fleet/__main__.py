@@ -77,7 +77,7 @@ def build_application(args: argparse.Namespace, rules: Any) -> Any:
     keywords["options"] = {name: value for name, _, value in (pair.partition("=") for pair in args.option)}
     model = os.path.abspath(args.model) if args.model != "demo" and os.path.exists(args.model) else args.model
     sizes = {name: getattr(args, name) for name in ("replicas", "gateways", "cpus", "gpus")}
-    return application(model, rules=rules, **sizes, **keywords)
+    return application(model, rules=rules, names_flags=True, **sizes, **keywords)
 
 
 def is_loopback(host: str) -> bool:

@@ -12,9 +12,8 @@ from ray.exceptions import RayActorError
 
 from .._loading import Setting
 from ..errors import BadFileError, DeviceError, Error, InputOutputError, ServerError
-from ..policy import Policy
 from .gateway import Event, Gateway, Receive, Rules, Send
-from .replica import Client, Roll, answer, warm_up
+from .replica import Client, Roll, answer, open_policy, warm_up
 
 ATTEMPTS = 4  # a request that kills its replicas must not go on through the whole fleet
 LASTING = DeviceError, BadFileError, InputOutputError  # after one of these a replica must load again
@@ -41,9 +40,12 @@ class Registry:
 
 
 class Replica:
-    async def __init__(self, model: str, settings: dict[str, Any], registry: Any) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, model: str, settings: dict[str, Any], names_flags: bool, registry: Any
+    ) -> None:
         _stay_on_loopback()
-        self._policy = Policy(model, **settings)
+        self._policy = open_policy(model, settings, names_flags)
+        self._names_flags = names_flags
         await registry.admit.remote(self._policy.description["fingerprint"])
         self._broken: Error | None = None
         self._turn = asyncio.Lock()
@@ -55,7 +57,7 @@ class Replica:
     async def _run(self, message: bytes, client: Client) -> dict[str, Any] | Error:
         async with self._turn:
             try:
-                return await asyncio.to_thread(answer, self._policy, message, client)
+                return await asyncio.to_thread(answer, self._policy, message, client, self._names_flags)
             except Error as problem:
                 self._broken = problem if isinstance(problem, LASTING) else self._broken
                 return problem
@@ -114,10 +116,14 @@ def application(
     cpus: int | None = None,
     gpus: float = 0,
     rules: Rules | None = None,
+    names_flags: bool = False,
     options: Mapping[str, Setting] | None = None,
     **settings: Setting,
 ) -> Any:
-    """For `ray.serve.run`. `cpus` and `gpus` are reserved for each replica; the other keywords are `Policy`'s."""
+    """For `ray.serve.run`. `cpus` and `gpus` are reserved for each replica; the other keywords are `Policy`'s.
+
+    With `names_flags`, messages name the command line's flags in place of those keywords.
+    """
     rules = rules or Rules()
     quiet = {"enable_access_log": False}
     workers = serve.deployment(
@@ -135,4 +141,5 @@ def application(
         logging_config=quiet,
     )
     registry = serve.deployment(Registry, ray_actor_options={"num_cpus": 0}, logging_config=quiet)
-    return front.bind(rules, workers.bind(model, {"threads": cpus, "options": options, **settings}, registry.bind()))
+    keywords = {"threads": cpus, "options": options, **settings}
+    return front.bind(rules, workers.bind(model, keywords, names_flags, registry.bind()))

@@ -2,15 +2,18 @@
 
 import ctypes
 import dataclasses
+import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._library import History, Sender
+from .._library import History, Sender, library
 from .._statistics import usual_values
-from ..errors import ServerError
+from ..errors import Error, ServerError
 from ..policy import Policy
 
 
@@ -25,6 +28,37 @@ class Client:
     arrived: float = dataclasses.field(default_factory=time.time)  # the clock that machines share
 
 
+def with_flags(message: str) -> str:
+    """The library's message as the command line shows it, with flags in place of settings."""
+    rewritten = ctypes.create_string_buffer(message.encode(errors="replace"))
+    library.pirun_bridge_name_flags(rewritten)
+    return rewritten.value.decode()
+
+
+def _log_with_flags(record: logging.LogRecord) -> bool:
+    record.msg = with_flags(record.getMessage())
+    record.args = ()
+    return True
+
+
+@contextmanager
+def _errors_with_flags(enabled: bool) -> Iterator[None]:
+    try:
+        yield
+    except Error as problem:
+        if enabled:
+            problem.args = (with_flags(str(problem)),)
+        raise
+
+
+def open_policy(model: str, settings: dict[str, Any], names_flags: bool) -> Policy:
+    """`names_flags` is for a fleet that was started from the command line. It holds for this process's log too."""
+    if names_flags:
+        logging.getLogger("pirun").addFilter(_log_with_flags)
+    with _errors_with_flags(names_flags):
+        return Policy(model, **settings)
+
+
 def warm_up(policy: Policy) -> float:
     """Returns the milliseconds that an inference took."""
     recipe = policy.description["recipe"]
@@ -37,7 +71,7 @@ def warm_up(policy: Policy) -> float:
     return float(policy.infer(observation | {"prompt": "a"}, dry_run=True)["policy_timing"]["infer_ms"])
 
 
-def answer(policy: Policy, message: bytes, client: Client) -> dict[str, Any]:
+def answer(policy: Policy, message: bytes, client: Client, names_flags: bool = False) -> dict[str, Any]:
     """The reply, with the client's new `history` for the gateway to take out."""
     history = History.from_buffer_copy(client.history)
     last = None if client.last_chunk is None else np.ascontiguousarray(client.last_chunk, np.float32)
@@ -48,8 +82,10 @@ def answer(policy: Policy, message: bytes, client: Client) -> dict[str, Any]:
         waited=max(time.time() - client.arrived, 0),
         is_remembered=True,
         is_ahead=client.is_ahead,
+        names_flags=names_flags,
     )
-    return policy._answer(message, sender) | {"history": bytes(history)}
+    with _errors_with_flags(names_flags):
+        return policy._answer(message, sender) | {"history": bytes(history)}
 
 
 class Roll:
