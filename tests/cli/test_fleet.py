@@ -113,6 +113,11 @@ def test_no_reply_is_lost_or_mixed_up_when_a_replica_is_killed(fleet, demo):
     assert survivor in fleet.replicas() and victim not in fleet.replicas()
 
 
+def test_a_refusal_names_the_fleets_flag(fleet):
+    with closing((client := fleet.openpi())._ws), pytest.raises(RuntimeError, match="use --allow state-range"):
+        client.infer(demo_message(state=[2048, 2048]))
+
+
 def test_a_bad_request_harms_no_other_client(fleet, demo):
     with RemotePolicy(fleet.url, api_key=KEY) as other, closing((client := fleet.openpi())._ws):
         with pytest.raises(RuntimeError, match="the state has 1 values"):

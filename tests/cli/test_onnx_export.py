@@ -128,7 +128,8 @@ def test_it_carries_the_recipe_the_assumptions_and_the_tokenizer(pirun, exports)
     description = pirun.json("inspect", OPENTAU.checkpoint, *OPENTAU.model_flags())
     about = json.loads(metadata_of(model)["pirun.export"])
     assert recipe_of(model) == description["recipe"]
-    assert (about["format"], about["assumptions"]) == (1, description["assumptions"])
+    assert (about["format"], len(about["assumptions"])) == (1, len(description["assumptions"]))
+    assert pirun.json("inspect", exports(OPENTAU))["assumptions"] == description["assumptions"]  # both with flags
     assert base64.b64decode(metadata_of(model)["pirun.tokenizer"], validate=True) == TOKENIZER_MODEL.read_bytes()
 
 

@@ -8,6 +8,7 @@ from harness.fleet import converse
 from harness.package import pirun
 from harness.server import TEXT, Server, demo_message, unpack
 from PIL import Image
+from pirun.fleet.replica import with_flags
 
 FRAME = demo_message()["table"]
 PROMPT = "reach the red block"
@@ -136,7 +137,8 @@ def test_all_give_the_same_actions(answers, policy, name):
 @pytest.mark.parametrize("name", REFUSED)
 def test_all_give_the_same_error(answers, name):
     changes, saying = REFUSED[name]
-    errors = answers(changed(changes))
+    from_server, *from_python = answers(changed(changes))
+    errors = [from_server, *map(with_flags, from_python)]  # only the server was started with flags
     assert all(isinstance(error, str) and saying in error for error in errors), errors
     assert len({error.rpartition(" ms, ")[2] for error in errors}) == 1  # but for a time of waiting
 

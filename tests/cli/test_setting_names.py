@@ -176,7 +176,7 @@ def test_the_server_names_flags(tmp_path: Path) -> None:
 
 
 def test_python_names_keywords() -> None:
-    with pytest.raises(package.BadFileError, match="with `tokenizer`.* use `allow=tokenizer`$"):
+    with pytest.raises(package.BadFileError, match=r"with `tokenizer`.* use `allow=tokenizer`$"):
         package.Policy("demo", tokenizer=SMALL_TOKENIZER)
     with package.Policy("demo", tokenizer=SMALL_TOKENIZER, allow="tokenizer") as policy:
         assert doubt_in(policy.infer(demo_message())).endswith("with `tokenizer`")
