@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
@@ -82,6 +83,7 @@ int main(int argc, char **argv)
         print_overview(stderr);
         return EXIT_USAGE;
     }
+    setenv("ORT_DISABLE_TELEMETRY", "1", 0); /* for ONNX Runtime; it is safe only now, before there are threads */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes then fails the write, which cleans up after itself */
     const command *chosen = NULL;
     pirun_error err = {0};

@@ -16,6 +16,9 @@ Setting = PathLike | int | bool | list[str] | None  # a list is a flag that is r
 
 logger = logging.getLogger("pirun")
 
+# Keeps ONNX Runtime from uploading usage data. It is set at import, as other threads may read the variables later.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def _forward_message(_user: object, level: int, message: bytes) -> None:
     logger.log(logging.WARNING if level == LOG_WARNING else logging.INFO, "%s", message.decode(errors="replace"))

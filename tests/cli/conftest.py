@@ -1,9 +1,10 @@
 """Fixtures for the tests of the command line. $PIRUN names the program; the default is build/pirun."""
 
 import os
+import subprocess
 
 import pytest
-from harness import PROGRAM, Pirun
+from harness import PROGRAM, ROOT, Pirun
 from harness.exports import RUNTIME, Exports
 from harness.hub import FILES, NAME, Hub
 
@@ -49,6 +50,16 @@ def pirun(tmp_path):
 @pytest.fixture(scope="session")
 def exports(tmp_path_factory):
     return Exports(tmp_path_factory.mktemp("exports"))
+
+
+@pytest.fixture(scope="session")
+def with_providers(tmp_path_factory):
+    """Variables for an ONNX Runtime that has more providers, and prints what they are told."""
+    library = tmp_path_factory.mktemp("runtime") / "mock.so"
+    source = ROOT / "tests/support/mocks/onnxruntime.c"
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    (real,) = RUNTIME.glob("capi/libonnxruntime.*")
+    return {"PIRUN_ONNXRUNTIME": library, "MOCK_REAL": real, "ORT_DISABLE_TELEMETRY": None}
 
 
 @pytest.fixture

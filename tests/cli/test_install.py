@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,8 +62,18 @@ def test_the_libraries_export_the_header_and_nothing_else(libraries, kind):
     assert exported == set(re.findall(r"^PIRUN_API .*?(\w+)\(", (ROOT / "include/pirun.h").read_text(), re.MULTILINE))
 
 
-def test_the_library_neither_prints_nor_exits_nor_connects(libraries):
-    needed = {line.split()[-1].lstrip("_") for line in call("nm", "-u", libraries / "libpirun.a").splitlines() if line}
+@pytest.fixture(scope="module")
+def needed(libraries: Path) -> set[str]:
+    """The symbols that the library imports."""
+    return {line.split()[-1].lstrip("_") for line in call("nm", "-u", libraries / "libpirun.a").splitlines() if line}
+
+
+def test_the_library_leaves_the_environment_alone(needed: set[str]) -> None:
+    assert "getenv" in needed
+    assert not needed & {"setenv", "putenv", "unsetenv", "clearenv", "environ"}
+
+
+def test_the_library_neither_prints_nor_exits_nor_connects(needed):
     assert "pthread_create" in needed
     assert not needed & {"printf", "printf_chk", "puts", "stdout", "stderr", "exit", "abort", "assert_fail", "socket"}
 

@@ -141,15 +141,6 @@ def test_an_unavailable_provider_warns_or_fails(pirun, exports, names):
     pirun.refuses(*command, "--strict", saying=["--strict", "has only", "CPUExecutionProvider"])
 
 
-@pytest.fixture(scope="module")
-def with_providers(tmp_path_factory):
-    """Variables for a library that has more providers, and prints what they are told."""
-    library = tmp_path_factory.mktemp("runtime") / "mock.so"
-    source = ROOT / "tests/support/mocks/onnxruntime.c"
-    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    return {"PIRUN_ONNXRUNTIME": library, "MOCK_REAL": LIBRARY, "ORT_DISABLE_TELEMETRY": None}
-
-
 def told(done):
     return [line.removeprefix("mock: ") for line in done.stderr.splitlines() if line.startswith("mock: ")]
 

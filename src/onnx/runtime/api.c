@@ -12,7 +12,8 @@
     "get it with `pip install onnxruntime` (onnxruntime-gpu for CUDA and TensorRT) in the active Python, or name " \
     "its library with `onnxruntime` or PIRUN_ONNXRUNTIME"
 
-enum { API_VERSION = 16 }; /* the first that has ROCm's options; the other entries are older */
+enum { API_VERSION = 16 };          /* the first that has ROCm's options; the other entries are older */
+enum { FIRST_WITH_TELEMETRY = 29 }; /* on Linux and macOS */
 
 /* Places in the OrtApi struct of onnxruntime_c_api.h, which only ever grows at its end. */
 #define ENTRY(index, member) index, offsetof(ort_api, member)
@@ -57,6 +58,12 @@ typedef struct {
     const char *(*version)(void);
 } api_base;
 
+static bool is_older(const ort_api *api, int minor)
+{
+    const char *own_minor = text_after(api->version.s, "1.");
+    return own_minor && strtol(own_minor, NULL, 10) < minor;
+}
+
 static bool read_table(void *library, const char *path, ort_api *api, pirun_error *err)
 {
     const api_base *(*get_base)(void);
@@ -64,8 +71,7 @@ static bool read_table(void *library, const char *path, ort_api *api, pirun_erro
         return fail(err, PIRUN_BAD_FILE, "%s is not ONNX Runtime's library", path);
     const api_base *base = get_base();
     *api = (ort_api){text_format("%s", base->version()), text_format("%s", path)};
-    const char *minor = text_after(api->version.s, "1.");
-    bool old = minor && strtol(minor, NULL, 10) < API_VERSION; /* if asked, it would print a complaint */
+    bool old = is_older(api, API_VERSION); /* if asked, it would print a complaint */
     void *const *table = old ? NULL : base->table(API_VERSION);
     if (!table)
         return fail(err, PIRUN_UNSUPPORTED, "%s is ONNX Runtime %s, but pirun needs 1.%d or later", path,
@@ -171,13 +177,25 @@ static bool open_given(const char *place, ort_api *api, pirun_error *err)
     return ok || fail_also(err, "; " HOW_TO_GET_IT);
 }
 
+/* Official builds start an uploader as their environment is created, which is before DisableTelemetryEvents can be
+ * called. Only the variable stops that. A library cannot set it, as other threads may be reading the variables. */
+static bool check_telemetry_is_chosen(const ort_api *api, pirun_error *err)
+{
+    const char *choice = getenv("ORT_DISABLE_TELEMETRY");
+    bool disabled;
+    if (is_older(api, FIRST_WITH_TELEMETRY) || (choice && text_to_bool(choice, &disabled)))
+        return true;
+    return fail(err, PIRUN_UNSUPPORTED,
+                "ONNX Runtime %s may upload usage data; set the environment variable ORT_DISABLE_TELEMETRY to 1 to "
+                "prevent that, or to 0 to allow it",
+                api->version.s);
+}
+
 bool ort_api_open(const char *place, ort_api *api, pirun_error *err)
 {
-    /* Official builds upload usage data, and only this variable stops all of it. pirun opens no connections. */
-    if (!getenv("ORT_DISABLE_TELEMETRY"))
-        setenv("ORT_DISABLE_TELEMETRY", "1", 0);
     place = place && place[0] ? place : getenv("PIRUN_ONNXRUNTIME");
-    return place && place[0] ? open_given(place, api, err) : open_anywhere(api, err);
+    bool opened = place && place[0] ? open_given(place, api, err) : open_anywhere(api, err);
+    return opened && check_telemetry_is_chosen(api, err);
 }
 
 bool ort_ok(const ort_api *api, ort_status *status, pirun_status code, pirun_error *err)

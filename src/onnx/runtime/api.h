@@ -63,7 +63,8 @@ typedef struct {
 } ort_api;
 
 /* Looks at `place` (the library, or a folder that leads to it) or else $PIRUN_ONNXRUNTIME. Without either it tries the
- * system's library, then pip's packages. The library is never closed. */
+ * system's library, then pip's packages. The library is never closed. One that may upload usage data is
+ * refused, unless $ORT_DISABLE_TELEMETRY says whether it should. */
 bool ort_api_open(const char *place, ort_api *api, pirun_error *err);
 
 bool ort_ok(const ort_api *api, ort_status *status, pirun_status code, pirun_error *err);

@@ -1,6 +1,6 @@
 /* The ONNX Runtime at $MOCK_REAL, made to seem to have the CUDA and Core ML providers. It prints what they are told.
  * $MOCK_FAIL names the provider that cannot be added, or is "session" to fail the loading of a model on either,
- * or "CoreML session" on that one alone. */
+ * or "CoreML session" on that one alone. $MOCK_VERSION replaces its version. */
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,7 +14,7 @@ typedef struct {
 } api_base;
 
 enum { ENTRIES = 259, CREATE_STATUS = 0, CREATE_SESSION = 7, LIST = 125, RELEASE_LIST, APPEND_BY_NAME = 216 };
-enum { APPEND_CUDA = 204, CREATE_CUDA, UPDATE_CUDA, RELEASE_CUDA = 208 };
+enum { CREATE_ENVIRONMENT = 4, APPEND_CUDA = 204, CREATE_CUDA, UPDATE_CUDA, RELEASE_CUDA = 208 };
 
 static const api_base *real_base;
 static void *const *real;
@@ -71,11 +71,27 @@ static void *create_session(void *environment, const char *path, void *options, 
     return status ? status : create(environment, path, options, session);
 }
 
-static void *const *table(uint32_t version)
+/* This is where a recent one reads the variable, and starts its uploader. */
+static void *create_environment(void *log, void *user, int level, const char *id, void **environment)
+{
+    void *(*create)(void *, void *, int, const char *, void **) = real[CREATE_ENVIRONMENT];
+    const char *quiet = getenv("ORT_DISABLE_TELEMETRY");
+    fprintf(stderr, "mock: telemetry %s\n", quiet && strcmp(quiet, "1") == 0 ? "off" : "on");
+    return create(log, user, level, id, environment);
+}
+
+static const char *version(void)
+{
+    const char *pretended = getenv("MOCK_VERSION");
+    return pretended ? pretended : real_base->version();
+}
+
+static void *const *table(uint32_t api_version)
 {
     static void *own[ENTRIES];
-    real = real_base->table(version);
+    real = real_base->table(api_version);
     memcpy(own, real, sizeof own);
+    own[CREATE_ENVIRONMENT] = create_environment;
     own[CREATE_SESSION] = create_session;
     own[LIST] = list;
     own[RELEASE_LIST] = own[CREATE_CUDA] = own[RELEASE_CUDA] = succeed;
@@ -87,13 +103,8 @@ static void *const *table(uint32_t version)
 
 const api_base *OrtGetApiBase(void)
 {
-    static api_base base;
-    const char *quiet = getenv("ORT_DISABLE_TELEMETRY");
-    if (!quiet || strcmp(quiet, "1") != 0)
-        abort();
-    fprintf(stderr, "mock: telemetry off\n");
+    static const api_base base = {table, version};
     const api_base *(*get_base)(void) = dlsym(dlopen(getenv("MOCK_REAL"), RTLD_NOW), "OrtGetApiBase");
     real_base = get_base();
-    base = (api_base){table, real_base->version};
     return &base;
 }
