@@ -34,6 +34,9 @@ add_executable(check_cpu_kernels kernels/check_cpu_kernels.c)
 target_link_libraries(check_cpu_kernels PRIVATE test_support)
 add_test(NAME check_cpu_kernels COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolated $<TARGET_FILE:check_cpu_kernels>)
 
+add_executable(write_attention onnx/write_attention.c) # for cli/test_onnx_attention.py
+target_link_libraries(write_attention PRIVATE pirun_internals)
+
 foreach(name products parallelism guard)
     add_executable(bench_${name} ${PROJECT_SOURCE_DIR}/bench/${name}.c)
     target_link_libraries(bench_${name} PRIVATE pirun_internals)

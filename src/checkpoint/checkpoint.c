@@ -82,8 +82,9 @@ static bool settle_statistics(reader *r)
     bool raw = r->settings->raw, complete = normalization_is_complete(all[0]) && normalization_is_complete(all[1]);
     if (!raw && (complete || !r->lacks_statistics))
         return true;
-    text cure = text_format("give the training data's with `statistics=FILE`, or pass `raw` to run in the network's "
-                            "own units, which are not a robot's");
+    text cure =
+        text_format("give the training data's with `statistics=FILE`, or pass `raw=true` to run in the network's "
+                    "own units, which are not a robot's");
     if (r->statistics_cure)
         cure = text_format("%s", r->statistics_cure);
     if (!raw && !r->settings->inspecting)

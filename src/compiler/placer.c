@@ -105,7 +105,7 @@ static void announce(placer *p, const char *operation, const char *reason, const
     announced[p->announced_count++] = keep(p, operation);
     const char *name = p->devices[0]->info.name;
     if (p->strict)
-        p->failed = !fail(&p->error, PIRUN_UNSUPPORTED, "%s cannot run on %s: %s. Without strict it would run %s",
+        p->failed = !fail(&p->error, PIRUN_UNSUPPORTED, "%s cannot run on %s: %s. Without `strict` it would run %s",
                           operation, name, reason, instead);
     else
         log_warning(p->log, "%s cannot run on %s: %s. It runs %s instead", operation, name, reason, instead);

@@ -35,7 +35,7 @@ bool resolve_precisions(compiler *c, pirun_error *err)
             continue;
         announced[wanted] = true;
         if (c->settings->strict)
-            return fail(err, PIRUN_UNSUPPORTED, "%s (%s) lacks the precision %s. Without strict it would use %s",
+            return fail(err, PIRUN_UNSUPPORTED, "%s (%s) lacks the precision %s. Without `strict` it would use %s",
                         info->name, info->description, PRECISION_NAMES[wanted], PRECISION_NAMES[used]);
         log_warning(&p->log, "%s (%s) lacks the precision %s, so it uses %s", info->name, info->description,
                     PRECISION_NAMES[wanted], PRECISION_NAMES[used]);

@@ -41,10 +41,8 @@ static const void *item_at(const void *items, size_t index)
     return (const char *)items + index * size_tag(items);
 }
 
-static bool check_array(const void *items, size_t count, size_t known, const char *type, pirun_error *err)
+static bool check_tags(const void *items, size_t count, size_t known, const char *type, pirun_error *err)
 {
-    if (count > REQUEST_MAX_ITEMS)
-        return fail(err, PIRUN_BAD_REQUEST, "%zu of %s are past the limit of %d", count, type, REQUEST_MAX_ITEMS);
     if (count > 0 && !items)
         return fail(err, PIRUN_BAD_ARGUMENT, "the array of %s is NULL, but its count is %zu", type, count);
     for (size_t i = 0; i < count; i++) {
@@ -54,6 +52,13 @@ static bool check_array(const void *items, size_t count, size_t known, const cha
             return false;
     }
     return true;
+}
+
+static bool check_array(const void *items, size_t count, size_t known, const char *type, pirun_error *err)
+{
+    if (count > REQUEST_MAX_ITEMS)
+        return fail(err, PIRUN_BAD_REQUEST, "%zu of %s are past the limit of %d", count, type, REQUEST_MAX_ITEMS);
+    return check_tags(items, count, known, type, err);
 }
 
 bool request_read(const pirun_request *given, pirun_request *request, pirun_error *err)
@@ -82,7 +87,7 @@ pirun_state request_state(const pirun_request *request, size_t index)
 
 bool batch_check(const pirun_batch_item *items, size_t count, pirun_error *err)
 {
-    return check_array(items, count, sizeof *items, "pirun_batch_item", err);
+    return check_tags(items, count, sizeof *items, "pirun_batch_item", err);
 }
 
 pirun_batch_item *batch_item(pirun_batch_item *items, size_t index)

@@ -29,6 +29,7 @@ from harness import (
     cases,
     find_case,
 )
+from harness.checkpoints import with_continuous_state
 from harness.exports import actions_of, metadata_of, recipe_of, recorded_feed
 from PIL import Image
 
@@ -345,19 +346,7 @@ def test_ragged_sizes_and_a_token_table_of_several_pieces(pirun, tmp_path, famil
 
 
 def test_a_continuous_state_and_modality_embeddings(pirun, tmp_path):
-    checkpoint = Checkpoint.copy(OPENTAU.checkpoint, tmp_path / "copy")
-    towers = {t["name"]: t["width"] for t in pirun.json("inspect", checkpoint)["network"]["towers"]}
-    with checkpoint.edit_json("config.json") as config:
-        config.update(state_type="continuous", use_modality_embedding=True)
-    shapes = {
-        "state_proj.weight": (towers["language"], config["max_state_dim"]),
-        "state_proj.bias": (towers["language"],),
-        "modality_embedding.weight": (5, towers["language"]),
-        "action_modality_embedding.weight": (1, towers["expert"]),
-    }
-    with checkpoint.edit_tensors() as tensors:
-        rng = np.random.default_rng(0)
-        tensors.update({f"model.{name}": rng.standard_normal(shape, np.float32) for name, shape in shapes.items()})
+    checkpoint = with_continuous_state(pirun, OPENTAU.checkpoint, tmp_path / "copy")
     pirun.succeeds("export", checkpoint, *OPENTAU.model_flags(), "--output=a.onnx")
     case = find_case("opentau-pi05/missing_camera")
     native = actions_of(pirun, checkpoint, *case.flags())

@@ -219,6 +219,7 @@ def test_the_plugin_shows_how_lerobot_takes_a_setting(
     with plugin_source.open_model("demo", {"steps": 1}) as policy:
         with pytest.raises(package.RequestError, match=re.escape("--policy.settings='{allow: state-range}'")):
             policy.infer(FAR_STATE)
+        assert "--policy.settings='{allow: state-range}'" in str(policy.infer_batch([FAR_STATE])[0])
         with pytest.raises(package.RequestError) as unrelated:
             policy.infer(demo_message(state=[0.5]))
     assert "--policy.settings" not in str(unrelated.value)

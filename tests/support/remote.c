@@ -105,6 +105,7 @@ static bool carry_out(remote_queue *q, command c, pirun_error *err)
     float *own = q->inner->host, *host = q->base.host;
     if (c.is_copy) {
         bool up = c.direction == COPY_TO_DEVICE;
+        remote.uploaded_floats += up ? c.count : 0;
         memcpy((up ? own : host) + c.first, (up ? host : own) + c.first, c.count * sizeof *own);
         return true;
     }

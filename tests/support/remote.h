@@ -11,6 +11,7 @@ typedef struct {
     const char *miscompiles; /* it gets this one slightly wrong */
     int calls_until_lost;    /* counts down, if not 0 */
     int uploads, downloads, unwaited_copies, replaying_queues; /* so far */
+    size_t uploaded_floats;
 } remote_behaviour;
 
 extern remote_behaviour remote;

@@ -1,4 +1,5 @@
 /* Batches, through the public header. */
+#include "base/numbers.h"
 #include "support/check.h"
 #include "support/demo_call.h"
 
@@ -153,6 +154,12 @@ static void a_wrong_call_runs_nothing(void **state)
     assert_fails_with(infer(MAX_BATCH + 1), "`max_batch` is 4");
     for (int i = 0; i <= MAX_BATCH; i++)
         assert_failed(i, PIRUN_BAD_ARGUMENT, "has 5 requests");
+
+    static pirun_batch_item many[1000];
+    for (int i = 0; i < COUNT_OF(many); i++)
+        many[i] = (pirun_batch_item){.size = sizeof many[i]};
+    assert_int_equal(pirun_infer_batch(context, many, COUNT_OF(many), NULL), PIRUN_BAD_ARGUMENT);
+    assert_int_equal(many[COUNT_OF(many) - 1].error.code, PIRUN_BAD_ARGUMENT);
 
     items[1].size = 0;
     assert_fails_with(infer(2), "differs between items 0 and 1");

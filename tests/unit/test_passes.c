@@ -134,6 +134,39 @@ static void dead_and_constant_work_is_gone(void **state)
     with_optimized("lerobot-pi0", check_pi0);
 }
 
+static precision all_in_bf16(void *user, const node *n)
+{
+    (void)user, (void)n;
+    return PRECISION_BF16;
+}
+
+static bool all_but_attention(void *user, const node *n)
+{
+    (void)user;
+    return n->op != OP_ATTENTION;
+}
+
+/* graph_optimize's verifier has seen to it that only bfloat16 products read them. */
+static void values_are_narrowed_where_the_device_takes_them(void **state)
+{
+    (void)state;
+    pirun_policy *policy = read_fixture("lerobot-pi05");
+    graph g = {0};
+    pass_target target = {.evaluate = evaluate, .accepts_narrow = all_but_attention, .precision_of = all_in_bf16};
+    assert_ok(build_fixture(policy, &g, &err) && graph_optimize(&g, PASSES_ALL, &target, &err));
+    int narrowed = 0;
+    for (int i = 0; i < g.count; i++) {
+        const node *n = g.nodes[i];
+        if (reads_in_bf16(n, 0))
+            assert_int_equal(n->in[0]->attr.type, n->in[0]->op == OP_ATTENTION ? DTYPE_F32 : DTYPE_BF16);
+        assert_false(n->tap && n->attr.type != DTYPE_F32);
+        narrowed += n->attr.type == DTYPE_BF16;
+    }
+    assert_true(narrowed > 0);
+    graph_free(&g);
+    pirun_policy_close(policy);
+}
+
 /* Writes each launch's number over its result, and expects to find that of the right writer under each operand. */
 static void check_plan(const graph *g)
 {
@@ -181,6 +214,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_pass_changes_the_result),
         cmocka_unit_test(dead_and_constant_work_is_gone),
+        cmocka_unit_test(values_are_narrowed_where_the_device_takes_them),
         cmocka_unit_test(the_plan_reuses_memory_but_never_too_soon),
         cmocka_unit_test(the_builder_keeps_its_first_error),
     };

@@ -44,6 +44,13 @@ class _PolicyWithHints(pirun.Policy):
         with _giving_hints():
             return super().infer(*arguments, **keywords)
 
+    def infer_batch(self, *arguments: Any, **keywords: Any) -> list[dict[str, Any] | pirun.Error]:
+        results = super().infer_batch(*arguments, **keywords)
+        for result in results:
+            if isinstance(result, pirun.Error):
+                result.args = (_with_hint(str(result)),)
+        return results
+
 
 def _loading_keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Turns `--policy.settings` into keywords of `pirun.Policy`. A list stands for a flag that is repeated."""

@@ -121,7 +121,7 @@ static contract choose_contract(const policy_parts *p, bool guided)
     if (limits->low.values || limits->high.values || limits->max_step.values)
         log_warning(&p->options.log, "the recipe's limits hold only when pirun runs the export, not in its graph");
     if (origin->name && origin->optional)
-        log_warning(&p->options.log, "unless the input robot_state is given, the output `actions` has deltas, as "
+        log_warning(&p->options.log, "unless the input robot_state is given, the output \"actions\" has deltas, as "
                                      "OpenTau's export does; pirun itself always adds the state");
     return c;
 }

@@ -99,3 +99,21 @@ class Checkpoint:
         tensors = read_tensors(path)
         yield tensors
         write_tensors(path, tensors, dtypes)
+
+
+def with_continuous_state(pirun, source, folder):
+    """A copy of an OpenTau checkpoint whose state is a row of the prefix, and which has modality embeddings."""
+    checkpoint = Checkpoint.copy(source, folder)
+    towers = {t["name"]: t["width"] for t in pirun.json("inspect", checkpoint)["network"]["towers"]}
+    with checkpoint.edit_json("config.json") as config:
+        config.update(state_type="continuous", use_modality_embedding=True)
+    shapes = {
+        "state_proj.weight": (towers["language"], config["max_state_dim"]),
+        "state_proj.bias": (towers["language"],),
+        "modality_embedding.weight": (5, towers["language"]),
+        "action_modality_embedding.weight": (1, towers["expert"]),
+    }
+    with checkpoint.edit_tensors() as tensors:
+        rng = np.random.default_rng(0)
+        tensors.update({f"model.{name}": rng.standard_normal(shape, np.float32) for name, shape in shapes.items()})
+    return checkpoint
