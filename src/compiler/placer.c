@@ -74,7 +74,7 @@ static const char *refusal(placer *p, int place, const node *n)
     node_shape shape = probe_shape(n);
     pirun_error why;
     for (const verdict *v = p->verdicts; v && v < p->verdicts + p->verdict_count; v++)
-        if (v->device == d && memcmp(&v->shape, &shape, sizeof shape) == 0)
+        if (v->device == d && node_shape_equal(&v->shape, &shape))
             return v->refusal || d->info.backend->supports(d, n, &why) ? v->refusal : keep(p, why.message);
     verdict *verdicts = grow(p, p->verdicts, p->verdict_count, sizeof *verdicts);
     if (!verdicts)

@@ -27,6 +27,12 @@ node_shape node_shape_of(const node *n, const int *variables)
     return shape;
 }
 
+/* As bytes, so that no new attribute can be left out. */
+bool node_shape_equal(const node_shape *a, const node_shape *b)
+{
+    return memcmp((const char *)a, (const char *)b, sizeof *a) == 0;
+}
+
 static int shrink(int size, int limit)
 {
     return size < limit + 32 ? size : limit + size % 32;

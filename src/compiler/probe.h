@@ -13,6 +13,7 @@ typedef struct {
 } node_shape;
 
 node_shape node_shape_of(const node *n, const int *variables);
+bool node_shape_equal(const node_shape *a, const node_shape *b);
 
 /* The shape cut down to run in some milliseconds. Sizes keep their remainders, which choose among code paths. */
 node_shape probe_shape(const node *n);

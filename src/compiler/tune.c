@@ -39,7 +39,7 @@ static bool add_to_group(tuner *t, int index, pirun_error *err)
     const node *n = t->x->plan.launches[index].node;
     node_shape shape = node_shape_of(n, t->x->plan.graph->typical);
     int at = 0;
-    while (at < t->group_count && memcmp(&t->groups[at].shape, &shape, sizeof shape) != 0)
+    while (at < t->group_count && !node_shape_equal(&t->groups[at].shape, &shape))
         at++;
     if (at == t->group_count) {
         t->groups = arena_grow(&t->memory, t->groups, (size_t)at, sizeof *t->groups, err);

@@ -132,7 +132,7 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(pirun, tmp_path):
 def test_a_trace_has_the_graph_after_each_pass_and_a_timeline(pirun, tmp_path):
     CASE.check(pirun, "--device=cpu", "--option=trace.enabled=true", "--option=trace.folder=trace")
     graphs = {path.stem[3:]: path.read_text() for path in sorted((tmp_path / "trace").glob("*.txt"))}
-    assert [next(iter(graphs)), next(reversed(graphs))] == ["model", "fuse-epilogues"]
+    assert [next(iter(graphs)), next(reversed(graphs))] == ["model", "narrow-values"]
     assert "layernorm.dense" in graphs["drop-dead"]
     assert not any("linear" in line and "dense" in line for line in graphs["fold-constants"].splitlines())
     events = json.loads((tmp_path / "trace/timeline.json").read_text())["traceEvents"]

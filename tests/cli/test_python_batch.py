@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import TOKENIZER, TOLERANCE, Pirun, find_case
+from harness import TOKENIZER_MODEL, TOLERANCE, Pirun, find_case
 from harness.checkpoints import with_continuous_state
 from harness.package import open_case, pirun
 from harness.server import case_message, demo_message
@@ -66,10 +66,9 @@ def test_observations_may_have_different_cameras():
 def test_each_observation_has_its_own_state_row_among_shared_text(tmp_path):
     case = find_case("opentau-pi05/missing_camera")
     checkpoint = with_continuous_state(Pirun(tmp_path), case.checkpoint, tmp_path / "copy")
-    first = case_message(case)
-    (state,) = (key for key in first if "state" in key)
-    observations = [first, first | {"prompt": "stop"}, first | {state: np.asarray(first[state]) * 0.9}]
-    with pirun.Policy(checkpoint, tokenizer=TOKENIZER, device="cpu", max_batch=3, allow="all") as policy:
+    first = case_message(case, state_key="state")
+    observations = [first, first | {"prompt": "stop"}, first | {"state": first["state"] * 0.9}]
+    with pirun.Policy(checkpoint, tokenizer=TOKENIZER_MODEL, device="cpu", max_batch=3, allow="all") as policy:
         results = policy.infer_batch(observations)
         assert_same_as_alone(policy, observations, results)
     assert len({result["actions"].tobytes() for result in results}) == 3
