@@ -247,8 +247,18 @@ def pipelines(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
+def write_tokenizer(folder: Path, vocabulary: int) -> None:
+    """The tests' small one, filled up with tokens that no text gives. pirun refuses one that is far too small."""
+    shutil.copytree(TOKENIZER, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.model"))
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    ids = tokenizer["model"]["vocab"]
+    if vocabulary > len(ids):
+        ids.update({f"<filler{i}>": i for i in range(len(ids), vocabulary)})
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
 def write_checkpoint(folder: Path, policy: Policy) -> None:
-    shutil.copytree(TOKENIZER, folder / "tokenizer", dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.model"))
+    write_tokenizer(folder / "tokenizer", policy.sizes.vocabulary)
     settings = config(policy)
     (folder / "config.json").write_text(json.dumps(settings, indent=4))
     for name, pipeline in pipelines(settings).items():

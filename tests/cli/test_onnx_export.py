@@ -334,9 +334,8 @@ def test_ragged_sizes_and_a_token_table_of_several_pieces(pirun, tmp_path, famil
     names = tuple(f"observation.images.c{i}" for i in range(cameras))
     settings = {"family": family, "dtype": dtype, "other_dtype": dtype, "cameras": names, "horizon": 7, "steps": 2}
     checkpoint = Checkpoint.random(tmp_path / "model", sizes, **settings)
-    allow = "--allow=tokenizer"  # the table is far longer than the test tokenizer
-    pirun.succeeds("export", checkpoint, "--output=a.onnx", allow, "--preprocessing=0.4")  # whose bars are below black
-    flags = [*checkpoint.observe(1).save(tmp_path), allow]
+    pirun.succeeds("export", checkpoint, "--output=a.onnx", "--preprocessing=0.4")  # whose bars are below black
+    flags = checkpoint.observe(1).save(tmp_path)
     native = actions_of(pirun, checkpoint, *flags, "--preprocessing=0.4")
     assert action_error(actions_of(pirun, "a.onnx", *flags), native) <= TOLERANCE
     with checkpoint.edit_tensors() as tensors:

@@ -32,9 +32,6 @@ def test_the_reference_agrees_with_lerobot(case):
     assert case.error(actions) < 2e-5
 
 
-LONG_TABLE = "--allow=tokenizer"  # the ragged sizes have more rows than the test tokenizer has tokens
-
-
 def check(pirun, checkpoint, observation, *flags, expected=None):
     ids, actions = expected or reference.infer(checkpoint, observation)
     result = pirun.json("infer", checkpoint, *observation.save(pirun.folder), *flags)
@@ -47,16 +44,14 @@ def check(pirun, checkpoint, observation, *flags, expected=None):
 @pytest.mark.parametrize("sizes", SIZES)
 def test_sizes_come_from_the_tensors(pirun, tmp_path, family, sizes):
     checkpoint = Checkpoint.random(tmp_path / "model", SIZES[sizes], family=family, horizon=11, steps=3)
-    check(pirun, checkpoint, checkpoint.observe(1), LONG_TABLE)
+    check(pirun, checkpoint, checkpoint.observe(1))
 
 
 @FAMILIES
 @pytest.mark.parametrize(("dtype", "other"), [("BF16", "F32"), ("BF16", "BF16"), ("F16", "F32"), ("F16", "F16")])
 def test_stored_types(pirun, tmp_path, family, dtype, other):
     checkpoint = Checkpoint.random(tmp_path / "model", SIZES["ragged"], family=family, dtype=dtype, other_dtype=other)
-    check(
-        pirun, checkpoint, checkpoint.observe(2), LONG_TABLE, "--preprocessing=0.5"
-    )  # bfloat16 vision is a sign of 0.4
+    check(pirun, checkpoint, checkpoint.observe(2), "--preprocessing=0.5")  # bfloat16 vision is a sign of 0.4
 
 
 @FAMILIES
