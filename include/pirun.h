@@ -246,13 +246,15 @@ typedef struct {
     const pirun_request *request;
     float *actions; /* as for pirun_infer */
     size_t capacity;
-    pirun_error error; /* set by the call: PIRUN_OK, or why this request has no actions */
+
+    /* Set by the call. */
+    bool has_actions;
+    pirun_error error; /* why it has none */
 } pirun_batch_item;
 
 /* Runs up to pirun_policy_max_batch requests together. Each gets what pirun_infer would give it, and a bad one fails
- * alone. Returns PIRUN_OK only if all succeeded, and else the first failure; each item's `error` has its own outcome,
- * unless the array itself is wrong. A request without a `history` uses the one that the context keeps for its position
- * in the batch. */
+ * alone: play only those with `has_actions`. Returns PIRUN_OK if all succeeded, and else the first failure. A request
+ * without a `history` uses the one that the context keeps for its position in the batch. */
 PIRUN_API pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, size_t count,
                                          pirun_error *error);
 

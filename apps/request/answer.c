@@ -98,14 +98,6 @@ static size_t gather_items(const loaded_policy *policy, const answer *answers, i
     return size;
 }
 
-static bool has_failed_item(const pirun_batch_item *items, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        if (items[i].error.code != PIRUN_OK)
-            return true;
-    return false;
-}
-
 static void take_outcome(pirun_context *context, const pirun_batch_item *items, size_t position, answer *a)
 {
     a->error = items[position].error;
@@ -128,11 +120,11 @@ int answers_infer(const loaded_policy *policy, answer *answers, int count, arena
         return 0;
 
     double start = platform_seconds();
-    pirun_status status = pirun_infer_batch(policy->context, items, size, &err);
+    pirun_infer_batch(policy->context, items, size, &err);
     double seconds = platform_seconds() - start;
 
     /* The library refused the array itself, so the items have no outcomes and no actions. */
-    if (status != PIRUN_OK && !has_failed_item(items, size)) {
+    if (!items[0].has_actions && items[0].error.code == PIRUN_OK) {
         fail_remaining(answers, count, &err);
         return 0;
     }

@@ -11,10 +11,14 @@ _NO_HISTORY = bytes(ctypes.sizeof(History))
 
 def name_robots(robots: Iterable[Hashable] | None, count: int) -> list[Hashable]:
     """A name for each of `count` observations; by default its position."""
-    names: list[Hashable] = list(range(count) if robots is None else robots)
+    try:
+        names: list[Hashable] = list(range(count) if robots is None else robots)
+        distinct = set(names)
+    except TypeError:
+        raise ArgumentError("robots must be a list of numbers or strings, with one for each observation") from None
     if len(names) != count:
         raise ArgumentError(f"robots has {len(names)} names for {count} observations; give one for each")
-    if len(set(names)) != count:
+    if len(distinct) != count:
         repeated = next(name for name in names if names.count(name) > 1)
         raise ArgumentError(f"robots has {repeated} more than once; a batch takes one observation of each robot")
     return names

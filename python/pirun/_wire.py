@@ -29,6 +29,10 @@ def _wrap_array(array: NDArray[Any]) -> dict[bytes, Any]:
 def _wrap_pillow_image(image: Any) -> dict[bytes, Any]:
     from PIL import ImageOps
 
+    try:
+        image.load()  # Pillow reads a file only when its pixels are needed
+    except (OSError, ValueError) as problem:
+        raise RequestError(f"an image of the observation cannot be read: {problem}") from None
     upright = ImageOps.exif_transpose(image) or image
     if image.mode.startswith(("I", "F")):  # Pillow would clip these numbers to 255
         return _wrap_array(np.asarray(upright))
@@ -57,10 +61,10 @@ def _wrap(value: Any) -> object:
 def pack(message: Observation) -> bytes:
     try:
         return bytes(msgpack.packb(message, default=_wrap, unicode_errors="surrogatepass"))
+    except RequestError:
+        raise
     except (ValueError, RecursionError) as problem:
         raise RequestError(f"the observation is too large, or nested without end: {problem}") from None
-    except OSError as problem:  # Pillow reads a file only when its pixels are needed
-        raise RequestError(f"an image of the observation cannot be read: {problem}") from None
 
 
 def pack_request(observation: Observation, keywords: Mapping[str, Any]) -> bytes:

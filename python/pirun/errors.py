@@ -10,6 +10,9 @@ class Error(Exception):
         """`Policy.infer_batch` puts an error in the place of a result. Code that takes it for one gets the cause."""
         raise self
 
+    def get(self, _key: object, _default: object = None) -> NoReturn:
+        raise self
+
 
 class ArgumentError(Error, ValueError):
     """A wrong call, setting or option."""

@@ -29,6 +29,13 @@ def _take_json(pointer: ctypes.c_void_p) -> dict[str, Any]:
         library.pirun_free(pointer)
 
 
+def _pack_or_fail(observation: _wire.Observation) -> bytes | RequestError:
+    try:
+        return _wire.pack_request(observation, {})
+    except RequestError as error:
+        return error
+
+
 def _result_of(reply: Mapping[str, Any]) -> dict[str, Any]:
     actions = reply["actions"].astype(np.float32)
     return {"actions": actions, "policy_timing": reply["policy_timing"], "warnings": reply["warnings"]}
@@ -137,25 +144,26 @@ class Policy:
         """
         if isinstance(observations, Mapping):
             raise ArgumentError("infer_batch takes a list with a dictionary for each robot; for one robot, use infer")
-        listed = list(observations)
-        names = name_robots(robots, len(listed))
+        # Each is packed as it comes, since a generator may reuse one dictionary or one frame buffer.
+        messages = [_pack_or_fail(observation) for observation in observations]
+        names = name_robots(robots, len(messages))
 
         results: list[dict[str, Any] | Error] = []
-        for start in range(0, len(listed), self.max_batch):
+        for start in range(0, len(messages), self.max_batch):
             part = slice(start, start + self.max_batch)
-            results += self._infer_together(listed[part], names[part], dry_run)
+            results += self._infer_together(messages[part], names[part], dry_run)
         return results
 
     def _infer_together(
-        self, observations: Sequence[_wire.Observation], robots: Sequence[Hashable], dry_run: bool
+        self, messages: Sequence[bytes | RequestError], robots: Sequence[Hashable], dry_run: bool
     ) -> list[Outcome]:
         results: dict[Hashable, Outcome] = {}
         requests: dict[Hashable, tuple[bytes, Sender]] = {}
-        for robot, observation in zip(robots, observations, strict=True):
-            try:
-                requests[robot] = _wire.pack_request(observation, {}), self._histories.sender(robot, dry_run)
-            except RequestError as error:
-                results[robot] = error
+        for robot, message in zip(robots, messages, strict=True):
+            if isinstance(message, RequestError):
+                results[robot] = message
+            else:
+                requests[robot] = message, self._histories.sender(robot, dry_run)
 
         with self._handle.context() as context:
             replies = self._requests.answer(context, list(requests.values()))

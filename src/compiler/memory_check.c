@@ -23,31 +23,47 @@ static size_t resident_table_bytes(const program *p)
     return 0;
 }
 
+static bool add_weights(program *p, const device *d, size_t *total, pirun_error *err)
+{
+    const matrix **matrices = plan_matrices(&p->executable.plan, d, &p->memory, err);
+    for (const matrix **m = matrices; m && *m; m++)
+        *total += d->info.backend->weight_bytes(d, *m);
+    return matrices != NULL;
+}
+
+/* `own` is what the device holds, and `fallbacks` what the host holds for the launches that it runs itself. */
+static bool check_fits(const program *p, size_t own, size_t fallbacks, pirun_error *err)
+{
+    const plan *layout = &p->executable.plan;
+    const device_info *info = &p->device->info;
+    if (info->backend->check_plan && !info->backend->check_plan(layout, err))
+        return false;
+    if (!info->runs_on_host && !check_room(p, text_format("on %s", info->name).s, own, info->memory, err))
+        return false;
+    size_t on_host = fallbacks + (info->uses_host_memory ? own : layout->io_floats * sizeof(float));
+    return check_room(p, "of main memory", on_host, platform_available_memory(), err);
+}
+
 bool check_memory(compiler *c, pirun_error *err)
 {
     program *p = c->program;
     const plan *layout = &p->executable.plan;
-    const device_info *info = &p->device->info;
-    size_t own = layout->constant_floats * sizeof(float), fallbacks = 0;
-    for (int place = 0; place < c->placer.device_count; place++) {
-        const device *d = c->placer.devices[place];
-        const matrix **matrices = plan_matrices(layout, d, &p->memory, err);
-        if (!matrices)
+    size_t own = layout->constant_floats * sizeof(float);
+    size_t fallbacks = resident_table_bytes(p);
+    for (int place = 0; place < c->placer.device_count; place++)
+        if (!add_weights(p, c->placer.devices[place], place == 0 ? &own : &fallbacks, err))
             return false;
-        for (; *matrices; matrices++)
-            *(place == 0 ? &own : &fallbacks) += d->info.backend->weight_bytes(d, *matrices);
-    }
-    fallbacks += resident_table_bytes(p);
     p->weight_bytes = own + fallbacks;
+
+    const backend *b = p->device->info.backend;
     p->context_bytes = layout->work_floats * sizeof(float);
-    if (info->backend->scratch_bytes)
-        p->context_bytes += info->backend->scratch_bytes(p->device, layout);
-    own += p->context_bytes;
-    size_t on_host = fallbacks + (info->uses_host_memory ? own : layout->io_floats * sizeof(float));
-    bool fits = (info->runs_on_host || check_room(p, text_format("on %s", info->name).s, own, info->memory, err)) &&
-                check_room(p, "of main memory", on_host, platform_available_memory(), err);
-    if (fits || !c->settings->plan_only || c->optional)
-        return fits;
+    if (b->scratch_bytes)
+        p->context_bytes += b->scratch_bytes(p->device, layout);
+
+    if (check_fits(p, own + p->context_bytes, fallbacks, err))
+        return true;
+    if (!c->settings->plan_only || c->optional)
+        return false;
     log_warning(&p->log, "%s", err->message); /* one may well inspect a policy that is for a larger machine */
     return true;
 }

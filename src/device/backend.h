@@ -85,6 +85,8 @@ struct backend {
     /* How many values a launch's `variant` may take. They keep the order of summation, unless inexact_variants. */
     int (*variants)(const device *d, const node *n);
     size_t (*weight_bytes)(const device *d, const matrix *m);
+    /* Refuses a plan that its kernels cannot address. May be NULL. */
+    bool (*check_plan)(const plan *p, pirun_error *err);
     /* What a queue needs on the device besides the working memory. May be NULL. */
     size_t (*scratch_bytes)(const device *d, const plan *p);
 

@@ -1,5 +1,5 @@
-/* What a node does besides its operation. It is copied whole, to the start-up check and to the GPU's kernels, so neither
- * can miss a field. Kernels include this file too, so it holds only 32-bit numbers. */
+/* What a node does besides its operation. It is copied whole, to the start-up check and to the GPU's kernels, so
+ * neither can miss a field. Kernels include this file too, so it holds only 32-bit numbers. */
 
 enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_SILU, ACTIVATION_COUNT };
 

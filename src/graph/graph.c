@@ -209,11 +209,6 @@ node *graph_mul(graph *g, node *a, node *b)
     return same_shape(g, OP_MUL, a, b);
 }
 
-node *graph_gelu(graph *g, node *x)
-{
-    return same_shape(g, OP_GELU, x, NULL);
-}
-
 node *graph_silu(graph *g, node *x)
 {
     return same_shape(g, OP_SILU, x, NULL);

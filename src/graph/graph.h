@@ -112,7 +112,6 @@ node *graph_norm(graph *g, opcode op, node *x, node *gain, node *shift, float ep
 node *graph_rope(graph *g, node *x, node *angles);
 node *graph_add(graph *g, node *a, node *b);
 node *graph_mul(graph *g, node *a, node *b);
-node *graph_gelu(graph *g, node *x);
 node *graph_silu(graph *g, node *x);
 node *graph_activation(graph *g, int activation, node *x);
 

@@ -24,6 +24,7 @@ struct pirun_context {
     int count;            /* of the requests in the last call */
     const slot *selected; /* the one to report on */
     stage_times times;
+    bool has_times; /* some request of the last call succeeded */
 };
 
 static bool open_slots(pirun_context *c, pirun_error *err)
@@ -99,15 +100,35 @@ static bool check_item(const pirun_policy *policy, const pirun_batch_item *item,
                 item->capacity, rows, cols);
 }
 
-/* The guard would judge the later request without knowing of the earlier, and then forget the earlier. */
-static bool check_history_is_free(const pirun_context *c, const slot *s, const pirun_request *request, pirun_error *err)
+static bool share_actions(const pirun_policy *policy, const pirun_batch_item *a, const pirun_batch_item *b)
 {
-    for (const slot *earlier = c->slots; earlier < s; earlier++)
+    uintptr_t size =
+        (uintptr_t)pirun_policy_horizon(policy) * (uintptr_t)pirun_policy_action_width(policy) * sizeof(float);
+    uintptr_t first = (uintptr_t)a->actions, second = (uintptr_t)b->actions;
+    return first < second + size && second < first + size;
+}
+
+/* With one buffer, a robot would get another's actions. With one history, the guard would judge the later request
+ * without knowing of the earlier, and then forget the earlier. */
+static bool check_shares_nothing(const pirun_context *c, const slot *s, const pirun_request *request, pirun_error *err)
+{
+    for (const slot *earlier = c->slots; earlier < s; earlier++) {
+        int index = (int)(earlier - c->slots);
         if (earlier->guarded && earlier->guard.kept_history == request->history)
             return fail(err, PIRUN_BAD_ARGUMENT,
-                        "it has the history of request %d; a batch takes one request of each robot",
-                        (int)(earlier - c->slots));
+                        "it has the history of request %d; a batch takes one request of each robot", index);
+        if (earlier->guarded && share_actions(c->policy, earlier->item, s->item))
+            return fail(err, PIRUN_BAD_ARGUMENT,
+                        "its buffer overlaps that of request %d; give each a whole chunk of its own", index);
+    }
     return true;
+}
+
+static void forget_last_request(slot *s)
+{
+    s->inputs = NULL;
+    s->guard.warnings.count = 0;
+    s->guard.refusal = NULL;
 }
 
 /* Leaves the slot with inputs, or its item with an error. */
@@ -116,13 +137,12 @@ static void prepare(const pirun_context *c, slot *s)
     pirun_error *err = &s->item->error;
     err->code = PIRUN_OK;
     err->message[0] = '\0';
-    s->inputs = NULL;
-    s->guard.warnings.count = 0;
-    s->guard.refusal = NULL;
+    s->item->has_actions = false;
+    forget_last_request(s);
 
     pirun_request request;
     s->guarded = check_item(c->policy, s->item, err) && request_read(s->item->request, &request, err) &&
-                 check_history_is_free(c, s, &request, err);
+                 check_shares_nothing(c, s, &request, err);
     if (!s->guarded)
         return;
     guard_begin(&s->guard, &request);
@@ -142,12 +162,15 @@ static double run_and_finish(pirun_context *c, slot *const *group, int count)
     size_t chunk_floats = (size_t)pirun_policy_horizon(c->policy) * (size_t)pirun_policy_noise_width(c->policy);
     for (int i = 0; i < count; i++) {
         slot *s = group[i];
-        if (!chunks)
-            s->item->error = err;
-        else if (observation_finish(s->observation, chunks + (size_t)i * chunk_floats, s->item->actions,
-                                    &s->item->error))
-            continue;
-        s->inputs = NULL;
+        pirun_batch_item *item = s->item;
+        if (chunks)
+            item->has_actions =
+                observation_finish(s->observation, chunks + (size_t)i * chunk_floats, item->actions, &item->error);
+        else
+            item->error = err;
+        if (!item->has_actions)
+            s->inputs = NULL;
+        c->has_times = c->has_times || item->has_actions;
     }
     return platform_seconds() - start;
 }
@@ -155,7 +178,6 @@ static double run_and_finish(pirun_context *c, slot *const *group, int count)
 static void infer(pirun_context *c, pirun_batch_item *items, int count)
 {
     c->count = count;
-    c->selected = c->slots;
     c->times = (stage_times){0};
 
     double start = platform_seconds();
@@ -189,15 +211,20 @@ static bool infer_exclusively(pirun_context *c, pirun_batch_item *items, size_t 
 {
     if (!c)
         return fail(err, PIRUN_BAD_ARGUMENT, "a context is needed");
-    int most = pirun_policy_max_batch(c->policy);
-    if (count > (size_t)most)
-        return fail(err, PIRUN_BAD_ARGUMENT,
-                    "the batch has %zu requests, but `max_batch` is %d; raise it, or send fewer", count, most);
     if (atomic_exchange(&c->busy, true))
         return fail(err, PIRUN_BAD_ARGUMENT, "another thread is using this context; open one for each caller");
-    infer(c, items, (int)count);
+    c->count = 0;
+    c->selected = c->slots;
+    c->has_times = false;
+    forget_last_request(c->slots);
+
+    int most = pirun_policy_max_batch(c->policy);
+    bool fits = count <= (size_t)most;
+    if (fits)
+        infer(c, items, (int)count);
     atomic_store(&c->busy, false);
-    return true;
+    return fits || fail(err, PIRUN_BAD_ARGUMENT,
+                        "the batch has %zu requests, but `max_batch` is %d; raise it, or send fewer", count, most);
 }
 
 pirun_status pirun_infer(pirun_context *context, const pirun_request *request, float *actions, size_t capacity,
@@ -205,7 +232,7 @@ pirun_status pirun_infer(pirun_context *context, const pirun_request *request, f
 {
     pirun_batch_item item = {.size = sizeof item, .request = request, .actions = actions, .capacity = capacity};
     bool ran = infer_exclusively(context, &item, 1, &item.error);
-    return report_status(ran && item.error.code == PIRUN_OK, &item.error, error);
+    return report_status(ran && item.has_actions, &item.error, error);
 }
 
 pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, size_t count, pirun_error *error)
@@ -217,12 +244,14 @@ pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, 
         return report_status(fail(&err, PIRUN_BAD_ARGUMENT, "the batch is empty; give at least one request"), &err,
                              error);
     if (!infer_exclusively(context, items, count, &err)) {
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
+            batch_item(items, i)->has_actions = false;
             batch_item(items, i)->error = err;
+        }
         return report_status(false, &err, error);
     }
     for (size_t i = 0; i < count; i++) {
-        if (batch_item(items, i)->error.code == PIRUN_OK)
+        if (batch_item(items, i)->has_actions)
             continue;
         err = batch_item(items, i)->error;
         error_prefix(&err, "request %zu", i);
@@ -277,7 +306,7 @@ const float *pirun_context_image(const pirun_context *context, int index, const 
 
 const char *pirun_context_stage(const pirun_context *context, int index, double *milliseconds)
 {
-    if (!context->selected->inputs || index < 0 || index >= context->times.count)
+    if (!context->has_times || index < 0 || index >= context->times.count)
         return NULL;
     if (milliseconds)
         *milliseconds = 1e3 * context->times.seconds[index];

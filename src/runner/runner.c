@@ -7,7 +7,8 @@ void stage_times_add(stage_times *times, const char *name, double seconds)
         at++;
     if (at == MAX_STAGES)
         return;
-    times->count += at == times->count;
+    if (at == times->count)
+        times->count++;
     times->names[at] = name;
     times->seconds[at] += seconds;
 }

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 from harness import CASES, FIXTURES, FULL, ROOT, SANITIZED, Case, find_case
+from harness.checkpoints import Checkpoint
 from harness.cuda import DOUBLE, counts, emulated, needs_double
+from random_checkpoint import Sizes, Tower
 
 pytestmark = needs_double
 
@@ -160,6 +162,13 @@ def test_a_failed_replay_is_an_error(pirun):
 def test_too_little_memory_is_found_before_loading(pirun):
     errors = refuse_demo(pirun, "memory_mb=280", ["too little memory", "on cuda:0"])  # only the scratch is too much
     assert "Loading" not in errors
+
+
+def test_a_batch_that_kernels_cannot_address_is_found_before_loading(pirun, tmp_path):
+    sizes = Sizes(Tower(1, 32, 32), Tower(2, 16, 1 << 14), Tower(2, 16, 16), 4)
+    flags = [Checkpoint.random(tmp_path / "policy", sizes, steps=1), "--device=cuda", "--max-batch=128"]
+    assert "lower --max-batch" in pirun.succeeds("inspect", *flags, env=emulated()).stderr
+    pirun.refuses("bench", *flags, env=emulated(), saying="GPU kernels address")
 
 
 def test_auto_takes_cuda_only_if_it_works(pirun):

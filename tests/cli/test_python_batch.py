@@ -74,6 +74,19 @@ def test_each_observation_has_its_own_state_row_among_shared_text(tmp_path):
     assert len({result["actions"].tobytes() for result in results}) == 3
 
 
+def test_a_generator_may_reuse_its_dictionary_and_its_frame(demo):
+    def observations():
+        message = demo_message()
+        for robot in range(4):
+            message["seed"] = robot
+            message["table"][:] = np.roll(message["table"], 1, axis=0)
+            yield message
+
+    alone = [demo.infer(observation)["actions"] for observation in observations()]
+    together = [result["actions"] for result in demo.infer_batch(observations())]
+    assert np.array_equal(together, alone)
+
+
 def test_a_long_list_runs_in_batches_of_max_batch(demo):
     """The members of a batch report one time, which is the batch's."""
     times = [result["policy_timing"]["infer_ms"] for result in demo.infer_batch([demo_message()] * 7)]
@@ -91,17 +104,24 @@ def cut_off_picture():
     return Image.open(io.BytesIO(file.getvalue()[:2000]))
 
 
+def closed_picture():
+    picture = Image.fromarray(demo_message()["table"])
+    picture.close()
+    return picture
+
+
 @pytest.mark.parametrize("position", [0, 1, 3])
 @pytest.mark.parametrize(
     ("bad", "saying"),
     [
         (None, "a dictionary"),
         (demo_message(table=cut_off_picture()), "cannot be read"),
+        (demo_message(table=closed_picture()), "cannot be read"),
         (demo_message(seed=-1), "seed"),
         (demo_message(state=[np.nan, 1.5]), "finite"),
         (demo_message(state=[2048, 1.5]), "state-range"),
     ],
-    ids=["no dictionary", "unreadable", "malformed", "not finite", "refused"],
+    ids=["no dictionary", "unreadable", "closed", "malformed", "not finite", "refused"],
 )
 def test_a_bad_observation_fails_alone(demo, position, bad, saying):
     sound = [demo_message(seed=0), demo_message(seed=1), demo_message(seed=2, state=[5, 1.5])]
@@ -110,6 +130,8 @@ def test_a_bad_observation_fails_alone(demo, position, bad, saying):
     assert isinstance(failure, pirun.RequestError)
     with pytest.raises(pirun.RequestError, match=saying):
         failure["actions"]
+    with pytest.raises(pirun.RequestError, match=saying):
+        failure.get("actions")
     assert_same_as_alone(demo, sound, results)
 
 
@@ -121,6 +143,9 @@ def test_wrong_calls_are_raised(demo):
         demo.infer_batch([demo_message()] * 2, robots=["left"])
     with pytest.raises(pirun.ArgumentError, match="left more than once"):
         demo.infer_batch([demo_message()] * 4, robots=["left", "right", "rear", "left"])
+    for robots in (1, [[0]]):
+        with pytest.raises(pirun.ArgumentError, match="numbers or strings"):
+            demo.infer_batch([demo_message()], robots=robots)
     with pytest.raises(pirun.ArgumentError, match="from 1 to 128"):
         pirun.Policy("demo", max_batch=129)
     demo.close()

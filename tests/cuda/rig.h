@@ -67,7 +67,7 @@ static inline bool rig_build(void *user, graph *g, pirun_error *err)
     node *branch = rig_linear(g, graph_attention(g, heads), RIG_WIDTH, NULL);
     x = graph_add(g, x, graph_mul(g, branch, rig_constant(g, 1, RIG_WIDTH)));
     h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL, 1e-6F);
-    node *gate = graph_gelu(g, rig_linear(g, h, 12, NULL));
+    node *gate = graph_activation(g, ACTIVATION_GELU, rig_linear(g, h, 12, NULL));
     graph_output(g, graph_add(g, x, rig_linear(g, graph_mul(g, gate, rig_linear(g, h, 12, NULL)), RIG_WIDTH, NULL)));
     return graph_ok(g, err);
 }

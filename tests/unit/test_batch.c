@@ -96,6 +96,7 @@ static void assert_untouched(int index)
 
 static void assert_failed(int index, pirun_status code, const char *words)
 {
+    assert_false(items[index].has_actions);
     assert_int_equal(items[index].error.code, code);
     check_fails(false, &items[index].error, words, __FILE__, __LINE__);
     assert_untouched(index);
@@ -111,6 +112,7 @@ static void assert_same_as_alone(int index)
     assert_ok(pirun_context_open(policy, &other, &err) == PIRUN_OK);
     assert_ok(pirun_infer(other, &request, alone, DEMO_CHUNK, &err) == PIRUN_OK);
     pirun_context_close(other);
+    assert_true(items[index].has_actions);
     assert_int_equal(items[index].error.code, PIRUN_OK);
     assert_memory_equal(robots[index].actions, alone, sizeof alone);
 }
@@ -167,6 +169,30 @@ static void a_wrong_call_runs_nothing(void **state)
     assert_fails_with(infer(2), "sizeof(pirun_batch_item)");
     assert_untouched(0);
     assert_untouched(1);
+}
+
+static void no_request_writes_over_another_ones_actions(void **state)
+{
+    (void)state;
+    items[2].actions = items[0].actions + DEMO_CHUNK - 1;
+    assert_fails_with(infer(3), "overlaps that of request 0");
+    assert_false(items[2].has_actions);
+    assert_same_as_alone(0);
+    assert_same_as_alone(1);
+}
+
+static void a_refused_batch_leaves_nothing_of_the_last(void **state)
+{
+    (void)state;
+    assert_ok(infer(2));
+    assert_fails_with(infer(MAX_BATCH + 1), "`max_batch`");
+    assert_false(items[0].has_actions || pirun_context_select(context, 0));
+    assert_null(pirun_context_tokens(context, NULL));
+    assert_null(pirun_context_stage(context, 0, NULL));
+
+    items[0].request = NULL;
+    assert_fails_with(infer(2), "request 0");
+    assert_string_equal(pirun_context_stage(context, 0, NULL), "prepare");
 }
 
 static void a_wrong_item_fails_alone(void **state)
@@ -266,6 +292,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BATCH_TEST(each_request_gets_its_own_actions),
         BATCH_TEST(a_wrong_call_runs_nothing),
+        BATCH_TEST(no_request_writes_over_another_ones_actions),
+        BATCH_TEST(a_refused_batch_leaves_nothing_of_the_last),
         BATCH_TEST(a_wrong_item_fails_alone),
         BATCH_TEST(a_bad_request_fails_alone_and_may_be_mended),
         BATCH_TEST(a_batch_takes_one_request_of_each_history),

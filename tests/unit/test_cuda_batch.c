@@ -66,10 +66,29 @@ static void no_batch_size_causes_another_capture(void **state)
     batch_rig_close(rig);
 }
 
+/* Seeds from 8 on have two cameras, and a batch's average decides its bucket. */
+static void nor_does_a_robot_with_other_cameras(void **state)
+{
+    (void)state;
+    pirun_error err;
+    batch_rig *rig = batch_rig_open("lerobot07-pi05-prefix", 2, REPLAYED, PRECISION_F32);
+    float mixed[2 * CHUNK_MAX_FLOATS] = {0}, plain[2 * CHUNK_MAX_FLOATS] = {0};
+    assert_ok(run_made_up_batch(rig->policy, rig->execution, (const uint64_t[]){1, 9}, 2, mixed, &err));
+    cuda_double_counts before = cuda_double_count();
+    run(rig, (const uint64_t[]){1}, 1);
+    assert_ok(run_made_up_batch(rig->policy, rig->execution, (const uint64_t[]){1, 2}, 2, plain, &err));
+    cuda_double_counts after = cuda_double_count();
+    assert_int_equal(after.captures, before.captures);
+    assert_int_equal(after.replays, before.replays + 1); /* the lone request's */
+    size_t floats = (size_t)pirun_policy_horizon(rig->policy) * (size_t)pirun_policy_noise_width(rig->policy);
+    assert_true(largest_difference(plain, mixed, floats) <= probe_tolerance(PRECISION_F32));
+    batch_rig_close(rig);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_batch_is_within_tolerance),
-                                       cmocka_unit_test(eight_requests_take_about_the_launches_of_one),
-                                       cmocka_unit_test(no_batch_size_causes_another_capture)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_batch_is_within_tolerance), cmocka_unit_test(eight_requests_take_about_the_launches_of_one),
+        cmocka_unit_test(no_batch_size_causes_another_capture), cmocka_unit_test(nor_does_a_robot_with_other_cameras)};
     return cmocka_run_group_tests(tests, use_cuda_double, NULL);
 }

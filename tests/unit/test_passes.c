@@ -204,7 +204,7 @@ static void the_builder_keeps_its_first_error(void **state)
     (void)state;
     graph g = {0};
     node *x = graph_input(&g, "x", (extent){.per = {1}}, 4), *y = graph_input(&g, "y", (extent){.fixed = 3}, 4);
-    graph_output(&g, graph_gelu(&g, graph_slice_cols(&g, graph_add(&g, x, y), 3, 9)));
+    graph_output(&g, graph_activation(&g, ACTIVATION_GELU, graph_slice_cols(&g, graph_add(&g, x, y), 3, 9)));
     assert_fails_with(graph_verify(&g, &err), "the operands of add");
     graph_free(&g);
 }

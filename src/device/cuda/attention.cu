@@ -161,7 +161,8 @@ struct query_tile {
     __device__ int head(int query) const { return GROUP_Y * stacked + (first + query) % stacked; }
 };
 
-template <bool ALIGNED> FUNCTION head_rows<ALIGNED> head_of(operand own, operand past, operand table, int segment, int size)
+template <bool ALIGNED>
+FUNCTION head_rows<ALIGNED> head_of(operand own, operand past, operand table, int segment, int size)
 {
     int past_keys = segment_field(table, segment, SEGMENT_PAST_KEYS);
     return {row_at(past, segment_field(table, segment, SEGMENT_FIRST_PAST)) + GROUP_Y * size,
@@ -312,11 +313,11 @@ FUNCTION void attend(PARAMETERS, attention_split split, float *scratch)
     store_totals<ALIGNED>(work, constants, a, split, scratch, kept_tile, p, totals);
 }
 
-#define ATTENTION_KERNEL(name, TILES, ALIGNED, BLOCKS_AT_ONCE)                                               \
-    KERNEL __launch_bounds__(ATTENTION_THREADS, BLOCKS_AT_ONCE)                                              \
-        name(PARAMETERS, attention_split split, float *scratch)                              \
-    {                                                                                                        \
-        attend<TILES, ALIGNED>(work, constants, a, split, scratch);                                  \
+#define ATTENTION_KERNEL(name, TILES, ALIGNED, BLOCKS_AT_ONCE)        \
+    KERNEL __launch_bounds__(ATTENTION_THREADS, BLOCKS_AT_ONCE)       \
+        name(PARAMETERS, attention_split split, float *scratch)       \
+    {                                                                 \
+        attend<TILES, ALIGNED>(work, constants, a, split, scratch);   \
     }
 
 ATTENTION_KERNEL(pirun_attention_f32_ragged, in_float32, false, 1)

@@ -25,7 +25,7 @@ buckets buckets_for(const plan *p, int row_bucket)
 
 static bool is_exact(const buckets *b, int v)
 {
-    return b->step[v] == 1;
+    return v != GRAPH_BATCH && b->step[v] == 1;
 }
 
 /* 1, 2, 3, 4, 6, 8, 12, 16, ...: less than a third of a batch is ever surplus. */
@@ -66,17 +66,36 @@ void buckets_round(const buckets *b, const int *variables, int *rounded)
     round_to_totals(b, each, rounded);
 }
 
-bool buckets_next(const buckets *b, int *rounded, bool all)
+void buckets_first(const buckets *b, int *rounded)
+{
+    buckets_round(b, (int[GRAPH_VARIABLES]){0}, rounded);
+}
+
+bool buckets_next(const buckets *b, int *rounded)
 {
     int each[GRAPH_VARIABLES];
     per_request(rounded, each);
     bool stepped = false;
     for (int v = 0; v < GRAPH_VARIABLES && !stepped; v++) {
-        if (is_exact(b, v) && !all)
-            continue;
         stepped = each[v] < b->limit[v];
         each[v] = stepped ? each[v] + 1 : 0;
     }
     round_to_totals(b, each, rounded);
     return stepped;
+}
+
+bool buckets_have_same_blocks(const buckets *b, const int *first, const int *second)
+{
+    for (int v = 0; v < GRAPH_BATCH; v++)
+        if (is_exact(b, v) && first[v] / first[GRAPH_BATCH] != second[v] / second[GRAPH_BATCH])
+            return false;
+    return true;
+}
+
+bool buckets_lack_blocks(const buckets *b, const int *rounded)
+{
+    for (int v = 0; v < GRAPH_BATCH; v++)
+        if (is_exact(b, v) && rounded[v] == 0)
+            return true;
+    return false;
 }

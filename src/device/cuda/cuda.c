@@ -197,7 +197,7 @@ static bool load(cuda_prepared *p, arena *memory, pirun_error *err)
 static prepared *cuda_prepare(const device *d, const plan *layout, arena *memory, pirun_error *err)
 {
     cuda_prepared *p = arena_copy(memory, &(cuda_prepared){{d, layout}, (const cuda_device *)d}, 1, sizeof *p, err);
-    if (!p || !gpu_check_plan(layout, err))
+    if (!p)
         return NULL;
     p->buckets = buckets_for(layout, p->device->row_bucket);
     p->notes = arena_alloc(memory, (size_t)layout->launch_count, sizeof *p->notes, err);
@@ -213,6 +213,7 @@ const backend CUDA_BACKEND = {
     .supports = cuda_supports,
     .variants = cuda_variants,
     .weight_bytes = cuda_weight_bytes,
+    .check_plan = gpu_check_plan,
     .scratch_bytes = cuda_scratch_bytes,
     .prepare = cuda_prepare,
     .open_queue = cuda_open_queue,

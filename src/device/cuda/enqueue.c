@@ -134,7 +134,7 @@ static bool enqueue_task(const task *t, pirun_error *err)
         return enqueue_attention(t, err);
     if (op == OP_ROPE && (t->hands_over || t->takes_over))
         return t->hands_over || enqueue_rope_pair(t, err);
-    if (t->launch->out.type == DTYPE_BF16)
+    if (is_fusable_norm(t->launch->node) && t->launch->out.type == DTYPE_BF16)
         return enqueue_norm(t, err);
     return start_on(t, t->device->row_kernels[op], row_grid(t, t->launch), t->launch, (extras){0}, err);
 }
@@ -158,12 +158,12 @@ static size_t attention_scratch(const cuda_device *d, const launch *l, const buc
 {
     size_t most = 0, per_row = (size_t)l->out.cols + 2 * (size_t)(l->out.cols / l->node->attr.head_size);
     int rounded[GRAPH_VARIABLES];
-    buckets_round(b, (int[GRAPH_VARIABLES]){0}, rounded);
+    buckets_first(b, rounded);
     do {
         attention_split split;
         attention_grid(d, l, KEYS_DIVIDED, rounded, &split);
         most = MAX(most, split.parts > 1 ? (size_t)split.parts * (size_t)split.rows * per_row : 0);
-    } while (buckets_next(b, rounded, true));
+    } while (buckets_next(b, rounded));
     return most * sizeof(float);
 }
 

@@ -41,9 +41,9 @@ template <int COUNT> FUNCTION void finish_held(PARAMETERS, const float *sums, in
         values[j] = row[i];
         up[j] = gated ? row[a.out.cols + i] : 1.0f;
     }
-    read_held(work, constants, a, 1, first, 0.0f, bias);
-    read_held(work, constants, a, 2, first, 1.0f, gain);
-    read_held(work, constants, a, 3, first, 0.0f, residual);
+    read_held(work, constants, a, SLOT_BIAS, first, 0.0f, bias);
+    read_held(work, constants, a, SLOT_GAIN, first, 1.0f, gain);
+    read_held(work, constants, a, SLOT_RESIDUAL, first, 0.0f, residual);
     EACH_HELD (j, i, COUNT, first) {
         float y = activate(a.attr.activation, values[j] + bias[j]) * up[j];
         values[j] = fmaf(y, gain[j], residual[j]);
@@ -67,8 +67,8 @@ KERNEL pirun_fused_norm(PARAMETERS, int centered, const gpu_arguments linear, co
     if (GROUP_X >= OUTPUT_ROWS)
         return;
     float x[HELD_OF_ROW], gain[HELD_OF_ROW], shift[HELD_OF_ROW], sum = 0.0f, squares = 0.0f;
-    read_held(work, constants, a, 1, 0, 1.0f, gain);
-    read_held(work, constants, a, 2, 0, 0.0f, shift);
+    read_held(work, constants, a, SLOT_NORM_GAIN, 0, 1.0f, gain);
+    read_held(work, constants, a, SLOT_NORM_SHIFT, 0, 0.0f, shift);
     if (sums)
         finish_held(work, constants, linear, sums, 0, x);
     else

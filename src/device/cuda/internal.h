@@ -129,8 +129,13 @@ bool cuda_load_weights(cuda_prepared *p, arena *memory, pirun_error *err);
 /* buckets.c */
 buckets buckets_for(const plan *p, int row_bucket);
 void buckets_round(const buckets *b, const int *variables, int *rounded);
-/* Steps to the next values, and returns false as it wraps around to the first. Exact variables stay, unless `all`. */
-bool buckets_next(const buckets *b, int *rounded, bool all);
+/* These go through all rounded values. The second returns false after the last. */
+void buckets_first(const buckets *b, int *rounded);
+bool buckets_next(const buckets *b, int *rounded);
+/* Of rounded values: whether a request has as many blocks of rows, such as cameras, in both; and whether it has none.
+ */
+bool buckets_have_same_blocks(const buckets *b, const int *first, const int *second);
+bool buckets_lack_blocks(const buckets *b, const int *rounded);
 
 /* product.c */
 bool cuda_plan_product(cuda_prepared *p, int index, arena *memory, pirun_error *err);

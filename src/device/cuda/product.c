@@ -141,10 +141,10 @@ static const product *find_product(cuda_prepared *p, int index, bool direct, are
     int rounded[GRAPH_VARIABLES];
     buckets_round(&p->buckets, layout->graph->typical, rounded);
     bool ok = add_size(p, &made, extent_value(l->out.rows, rounded), memory, err);
-    buckets_round(&p->buckets, (int[GRAPH_VARIABLES]){0}, rounded);
+    buckets_first(&p->buckets, rounded);
     do
         ok = ok && add_size(p, &made, extent_value(l->out.rows, rounded), memory, err);
-    while (buckets_next(&p->buckets, rounded, true));
+    while (buckets_next(&p->buckets, rounded));
     product *kept = ok ? arena_copy(memory, &made, 1, sizeof made, err) : NULL;
     p->products = kept ? kept : p->products;
     return kept;

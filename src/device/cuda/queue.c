@@ -23,10 +23,12 @@ static bool set_up(cuda_queue *q, arena *memory, pirun_error *err)
     for (int i = 0; i < SCRATCH_COUNT; i++)
         if (!cuda_allocate(d, sizes[i], memory, &q->scratch[i], err))
             return false;
-    return cuda_allocate(d, work_bytes, memory, &q->work, err) &&
-           (q->staging = cuda_allocate_pinned(d, layout->io_floats * sizeof(float), memory, err)) &&
-           arena_defer(memory, free_recordings, q, err) && cuda_open_stream(d, memory, &q->stream, err) &&
-           (!q->replay || atomic_load(q->prepared->is_warm) || cuda_warm_products(q, err));
+    if (!cuda_allocate(d, work_bytes, memory, &q->work, err))
+        return false;
+    q->staging = cuda_allocate_pinned(d, layout->io_floats * sizeof(float), memory, err);
+    if (!q->staging || !arena_defer(memory, free_recordings, q, err) || !cuda_open_stream(d, memory, &q->stream, err))
+        return false;
+    return !q->replay || atomic_load(q->prepared->is_warm) || cuda_warm_products(q, err);
 }
 
 queue *cuda_open_queue(const prepared *p, float *host, bool replay, arena *memory, pirun_error *err)
@@ -42,17 +44,29 @@ static bool enqueue_recording(const void *job, pirun_error *err)
     return cuda_enqueue(r->queue, r->first, r->count, r->rounded, err);
 }
 
-/* Every bucket is captured at once, so that no later prompt or batch size has to wait for its own. */
-static bool record_all_buckets(cuda_queue *q, const recording *wanted, pirun_error *err)
+static bool takes_batches(const cuda_queue *q)
 {
+    return q->prepared->buckets.limit[GRAPH_BATCH] > 1;
+}
+
+/* Buckets are captured many at once, so that no later prompt or batch size has to wait for its own: those that differ
+ * from the wanted one only in such sizes, and with batches also every one for a lone request. */
+static bool record_buckets(cuda_queue *q, const recording *wanted, pirun_error *err)
+{
+    const buckets *b = &q->prepared->buckets;
     recording r = *wanted;
+    buckets_first(b, r.rounded);
     do {
+        bool is_lone = takes_batches(q) && r.rounded[GRAPH_BATCH] == 1 && !buckets_lack_blocks(b, r.rounded);
+        if (!is_lone && !buckets_have_same_blocks(b, r.rounded, wanted->rounded))
+            continue;
         r.next = q->recordings;
-        if (!cuda_capture(q->prepared->device, q->stream, enqueue_recording, &r, &q->recorded, &r.graph, err) ||
-            !(q->recordings = arena_copy(&q->recorded, &r, 1, sizeof r, err)))
+        if (!cuda_capture(q->prepared->device, q->stream, enqueue_recording, &r, &q->recorded, &r.graph, err))
             return false;
-        buckets_next(&q->prepared->buckets, r.rounded, false);
-    } while (memcmp(r.rounded, wanted->rounded, sizeof r.rounded) != 0);
+        q->recordings = arena_copy(&q->recorded, &r, 1, sizeof r, err);
+        if (!q->recordings)
+            return false;
+    } while (buckets_next(b, r.rounded));
     return true;
 }
 
@@ -65,9 +79,21 @@ static CUgraphExec find_recording(const cuda_queue *q, const recording *wanted)
     return NULL;
 }
 
+/* With batches, only a range's first call captures. Graphs for every mix of cameras would take much memory, and a batch
+ * keeps the GPU busy for long enough to hide plain launches. */
+static bool should_capture(const cuda_queue *q, const recording *wanted)
+{
+    if (!q->replay || find_recording(q, wanted))
+        return false;
+    for (const recording *r = q->recordings; r && takes_batches(q); r = r->next)
+        if (r->first == wanted->first && r->count == wanted->count)
+            return false;
+    return true;
+}
+
 static bool run_range(cuda_queue *q, const recording *wanted, pirun_error *err)
 {
-    if (q->replay && !find_recording(q, wanted) && !record_all_buckets(q, wanted, err)) {
+    if (should_capture(q, wanted) && !record_buckets(q, wanted, err)) {
         if (!DRIVER(err, cuStreamSynchronize, q->stream)) /* more is wrong than the capture */
             return false;
         log_warning(q->prepared->device->base.settings.log,
@@ -77,8 +103,8 @@ static bool run_range(cuda_queue *q, const recording *wanted, pirun_error *err)
         q->recordings = NULL;
         arena_free(&q->recorded);
     }
-    return q->replay ? DRIVER(err, cuGraphLaunch, find_recording(q, wanted), q->stream)
-                     : enqueue_recording(wanted, err);
+    CUgraphExec recorded = find_recording(q, wanted);
+    return recorded ? DRIVER(err, cuGraphLaunch, recorded, q->stream) : enqueue_recording(wanted, err);
 }
 
 bool cuda_run(queue *base, int first_launch, int count, const int *variables, pirun_error *err)

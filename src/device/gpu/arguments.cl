@@ -2,7 +2,9 @@
 
 enum { GPU_VARIABLES = 3, GPU_OPERANDS = 7 };
 
-/* Attention's operands, as in graph.h. */
+/* The operands of a linear, a norm and attention, as in graph.h. */
+enum { SLOT_BIAS = 1, SLOT_GAIN, SLOT_RESIDUAL };
+enum { SLOT_NORM_GAIN = 1, SLOT_NORM_SHIFT };
 enum { SLOT_Q, SLOT_K, SLOT_V, SLOT_SEGMENTS, SLOT_PAST_K, SLOT_PAST_V, SLOT_MASK };
 
 /* A plan's `view`. It has `rows`, and `rows_per` more for each unit of each variable; or none if it is absent. */

@@ -36,9 +36,10 @@ FUNCTION operand rows_from(operand o, int first, int count)
 
 FUNCTION sequence sequence_of(operand past, operand own, operand table, int segment)
 {
-    sequence s = {
-        rows_from(past, segment_field(table, segment, SEGMENT_FIRST_PAST), segment_field(table, segment, SEGMENT_PAST_KEYS)),
-        rows_from(own, segment_field(table, segment, SEGMENT_FIRST_OWN), segment_field(table, segment, SEGMENT_OWN_KEYS))};
+    int first_past = segment_field(table, segment, SEGMENT_FIRST_PAST);
+    int first_own = segment_field(table, segment, SEGMENT_FIRST_OWN);
+    sequence s = {rows_from(past, first_past, segment_field(table, segment, SEGMENT_PAST_KEYS)),
+                  rows_from(own, first_own, segment_field(table, segment, SEGMENT_OWN_KEYS))};
     return s;
 }
 

@@ -169,25 +169,25 @@ gpu_grid opencl_grid(const built_kernel *k, const launch *l, const int *variable
 }
 
 /* Whether a tiling gives the device enough threads, without spending over a third of them outside the result. */
-static bool suits(const opencl_device *d, const built_kernel *k, const launch *l, const int *typical)
+static bool suits(const opencl_device *d, const built_kernel *k, const launch *l, const int *variables)
 {
-    gpu_grid grid = opencl_grid(k, l, typical);
+    gpu_grid grid = opencl_grid(k, l, variables);
     double threads = (double)grid.x * grid.y * k->threads;
     double results =
-        (double)extent_value(l->out.rows, typical) * (l->node->weights ? l->node->weights->rows : l->out.cols);
+        (double)extent_value(l->out.rows, variables) * (l->node->weights ? l->node->weights->rows : l->out.cols);
     return threads >= (double)MIN(d->hardware.compute_units, MAX_UNITS) * THREADS_PER_UNIT &&
            (l->node->op == OP_ATTENTION || 3 * results >= 2 * threads * k->tiling.rows * k->tiling.vectors * 4);
 }
 
 /* Unless it is told which, it takes the largest tile that suits: that reads the least memory for each sum. Tuning
  * times single requests, so its choice does not hold for a batch. */
-const built_kernel *opencl_kernel_for(const opencl_device *d, const launch *l, const int *typical)
+const built_kernel *opencl_kernel_for(const opencl_device *d, const launch *l, const int *variables)
 {
     const kernel_family *family = &d->families[family_of(l->node)];
-    if (l->variant > 0 && l->variant <= family->count && typical[GRAPH_BATCH] <= 1)
+    if (l->variant > 0 && l->variant <= family->count && variables[GRAPH_BATCH] <= 1)
         return &family->kernels[l->variant - 1];
     int choice = family->count - 1;
-    while (choice > 0 && !suits(d, &family->kernels[choice], l, typical))
+    while (choice > 0 && !suits(d, &family->kernels[choice], l, variables))
         choice--;
     return &family->kernels[choice];
 }

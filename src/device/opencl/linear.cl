@@ -52,13 +52,13 @@ FUNCTION float4 activate4(int activation, int gated, float4 y)
 FUNCTION void finish(PARAMETERS, int row, int vector, float4 y)
 {
     int width = a.attr.gated ? 2 : 4, col = vector * width, end = min(col + width, a.out.cols);
-    if (a.in[1].cols)
-        y += load4(row_at(INPUT(1), 0), col, end);
+    if (a.in[SLOT_BIAS].cols)
+        y += load4(row_at(INPUT(SLOT_BIAS), 0), col, end);
     y = activate4(a.attr.activation, a.attr.gated, y);
-    if (a.in[2].cols)
-        y *= load4(repeated_row(INPUT(2), row), col, end);
-    if (a.in[3].cols)
-        y += load4(repeated_row(INPUT(3), row), col, end);
+    if (a.in[SLOT_GAIN].cols)
+        y *= load4(repeated_row(INPUT(SLOT_GAIN), row), col, end);
+    if (a.in[SLOT_RESIDUAL].cols)
+        y += load4(repeated_row(INPUT(SLOT_RESIDUAL), row), col, end);
     store4(OUTPUT_ROW(row), col, end, y);
 }
 

@@ -151,7 +151,7 @@ static bool upload_weights(opencl_prepared *p, uploader *u, arena *scratch, aren
 prepared *opencl_prepare(const device *d, const plan *layout, arena *memory, pirun_error *err)
 {
     opencl_prepared *p = arena_copy(memory, &(opencl_prepared){.base = {d, layout}}, 1, sizeof *p, err);
-    if (!p || !gpu_check_plan(layout, err))
+    if (!p)
         return NULL;
     arena scratch = {0};
     uploader u = {(const opencl_device *)d};

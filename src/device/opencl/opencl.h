@@ -61,7 +61,7 @@ cl_kernel opencl_create_kernel(const built_kernel *k, pirun_error *err);
 /* kernels.c */
 bool opencl_supports(device *d, const node *n, pirun_error *why);
 int opencl_variants(const device *d, const node *n);
-const built_kernel *opencl_kernel_for(const opencl_device *d, const launch *l, const int *typical);
+const built_kernel *opencl_kernel_for(const opencl_device *d, const launch *l, const int *variables);
 gpu_grid opencl_grid(const built_kernel *k, const launch *l, const int *variables);
 
 /* memory.c. Both last as long as the arena. */
