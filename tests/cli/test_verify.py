@@ -1,6 +1,7 @@
 """pirun verify."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -110,6 +111,7 @@ def test_an_export_is_compared_with_its_checkpoint(pirun, tmp_path):
 
 def test_what_is_allowed_holds_for_the_export_too(pirun, tmp_path):
     checkpoint = Checkpoint.random(tmp_path / "model", replace(TINY, vocabulary=701), steps=1)
+    shutil.copy(FIXTURES / "tokenizer/tokenizer.json", checkpoint / "tokenizer")  # too small for that table
     pirun.succeeds("export", checkpoint, "--allow=tokenizer", "--output=policy.onnx")
     command = "verify", "policy.onnx", "--against", checkpoint
     pirun.refuses(*command, saying="--allow tokenizer")
