@@ -16,7 +16,7 @@ typedef struct {
 
 static bool run_call(execution *e, int call, float *result, pirun_error *err)
 {
-    return network_run(e, call, (int[]){1 + 6 * call, call % 3}, result, err);
+    return network_run(e, call, (int[GRAPH_VARIABLES]){1 + 6 * call, call % 3}, result, err);
 }
 
 static void *work(void *argument)
