@@ -1,4 +1,4 @@
-/* pirun: runs pi0 and pi0.5 robot policies. docs/c-api.md has a whole example.
+/* pirun: runs pi0, pi0.5 and SmolVLA robot policies. docs/c-api.md has a whole example.
  *
  *     pirun_policy_open("checkpoint", NULL, &policy, &error);      once; any thread may use the result
  *     pirun_context_open(policy, &context, &error);                once for each concurrent caller
@@ -58,7 +58,11 @@ typedef enum { PIRUN_LOG_INFO = 0, PIRUN_LOG_WARNING = 1 } pirun_log_level;
 typedef void pirun_log_fn(void *user, pirun_log_level level, const char *message);
 typedef void pirun_progress_fn(void *user, const char *task, double fraction);
 
-typedef enum { PIRUN_FETCH_CHECKPOINT = 0, PIRUN_FETCH_TOKENIZER = 1 } pirun_fetch_kind;
+typedef enum {
+    PIRUN_FETCH_CHECKPOINT = 0,
+    PIRUN_FETCH_TOKENIZER = 1,
+    PIRUN_FETCH_BACKBONE = 2 /* SmolVLA's: its config.json and its tokenizer, but no weights */
+} pirun_fetch_kind;
 
 /* Brings a Hub repository's files into the Hugging Face cache. The library itself never opens a connection.
  * `repository` is owner/name, followed by /subfolder if the model's name has one. `revision` may be any name that Git
@@ -182,7 +186,7 @@ typedef enum {
     PIRUN_RTC_TRAINED = 2       /* keeps `delay` rows as they are; for a policy trained with an action prefix */
 } pirun_rtc_mode;
 
-typedef struct {
+typedef struct pirun_request {
     size_t size;
     const char *prompt; /* NULL for the recipe's default, if it has one */
     const pirun_state *states;
@@ -216,6 +220,12 @@ typedef struct {
     /* Bytes that a queue copies with the observation, for a pirun_infer_fn. */
     const void *attachment;
     size_t attachment_size;
+
+    /* For a policy with a memory (MEM): the earlier observations, oldest first. They lie the recipe's memory.stride
+     * control ticks apart, and as far before this one. Only their states and images are read. */
+    const struct pirun_request *past;
+    size_t past_count;
+    bool has_no_past; /* rightly so: the episode is younger than one stride */
 } pirun_request;
 
 /* ---- Inference ---- */
@@ -271,8 +281,8 @@ PIRUN_API const char *pirun_context_refusal(const pirun_context *context);
 /* The token ids that the network saw. */
 PIRUN_API const int32_t *pirun_context_tokens(const pirun_context *context, size_t *count);
 
-/* Picture `index` as the network saw it, or NULL past the last one: RGB planes of `size` x `size` values, with black
- * at -1 and white at 1. `camera` receives the name of the slot that it filled. */
+/* Current picture `index` as the network saw it, or NULL past the last one: RGB planes of `size` x `size` values, with
+ * black at -1 and white at 1. `camera` receives the name of the slot that it filled. */
 PIRUN_API const float *pirun_context_image(const pirun_context *context, int index, const char **camera, int *size);
 
 /* The name and time of stage `index`, or NULL past the last one. The setting "time_stages" splits up "network". The
@@ -339,7 +349,8 @@ PIRUN_API void pirun_queue_close(pirun_queue *queue);
 
 /* Call it once in every control period; it never waits for the network. It writes this instant's `action_width` values
  * to `action`, or returns PIRUN_NO_ACTION and leaves them alone. `observation` is this instant's too, without
- * `previous` and `delay`. It is copied if an inference starts from it, and with NULL none starts.
+ * `previous`, `delay` and `past`. It is copied if an inference starts from it, and with NULL none starts. For a policy
+ * with a memory the queue keeps the past itself, and needs an observation at every tick.
  * Once an inference has failed or a state has been refused, every tick returns that error until the queue is reset. */
 PIRUN_API pirun_status pirun_queue_tick(pirun_queue *queue, const pirun_request *observation, float *action,
                                         size_t capacity, pirun_error *error);
@@ -353,7 +364,7 @@ PIRUN_API void pirun_queue_wait(pirun_queue *queue);
 /* The same, but it gives up after `seconds`, and then returns false. */
 PIRUN_API bool pirun_queue_wait_for(pirun_queue *queue, double seconds);
 
-/* Starts an episode: forgets the actions in hand or on their way, and any error. It does not wait. */
+/* Starts an episode: forgets the actions in hand or on their way, the past, and any error. It does not wait. */
 PIRUN_API void pirun_queue_reset(pirun_queue *queue);
 
 PIRUN_API pirun_status pirun_queue_get_report(const pirun_queue *queue, pirun_queue_report *report, pirun_error *error);

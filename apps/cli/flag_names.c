@@ -8,6 +8,7 @@ static const struct flag_name {
     bool is_switch;
 } FLAGS[] = {
     {"tokenizer", "tokenizer"},
+    {"backbone", "backbone"},
     {"preset", "preset"},
     {"recipe", "recipe"},
     {"steps", "steps"},

@@ -10,6 +10,7 @@ const flag_group loading_flags = {
     "Loading",
     (const flag[]){
         {"tokenizer", "PATH", "tokenizer.model or tokenizer.json, if the checkpoint and the caches lack it"},
+        {"backbone", "PATH", "a folder or Hub name with the config and tokenizer of a SmolVLA's backbone"},
         {"preset", "NAME", "the openpi config that the checkpoint was trained with, such as pi05_libero"},
         {"recipe", "FILE", "a description of the robot that overrides the checkpoint's; see `inspect --write-recipe`"},
         {"steps", "N", "flow steps for each chunk, in place of the checkpoint's number"},
@@ -17,7 +18,7 @@ const flag_group loading_flags = {
         {"statistics", "PATH", "take the normalisation statistics from this file or folder"},
         {"statistics-set", "NAME", "which of several sets of statistics, by name or number"},
         {"raw", NULL, "run without statistics, in the network's own units"},
-        {"preprocessing", "VERSION", "0.4 or 0.5: the LeRobot version whose preprocessing the policy learnt"},
+        {"preprocessing", "VERSION", "0.4 to 0.7: the LeRobot version whose preprocessing the policy learnt"},
         {"prompt-template", "VERSION", "the OpenTau version whose prompt the policy learnt"},
         {"padding-bin", "N", "the bin that pads the state in an OpenTau prompt"},
         {"ignore-tensors", "MODULE,...", "leave out these modules of the weights, which only training used"},

@@ -85,6 +85,20 @@ static bool fit_images(made_up_observation *o, arena *memory, pirun_error *err)
     return o->pixels;
 }
 
+/* A policy with a memory gets a full one, as it has for most of an episode. The work is the same whatever it shows. */
+static bool fit_past(made_up_observation *o, arena *memory, pirun_error *err)
+{
+    int count = (int)number_at(o->description, "recipe.memory.frames") - 1;
+    if (count <= 0)
+        return true;
+    pirun_request *past = arena_alloc(memory, (size_t)count, sizeof *past, err);
+    for (int i = 0; past && i < count; i++)
+        past[i] = o->request;
+    o->request.past = past;
+    o->request.past_count = (size_t)count;
+    return past != NULL;
+}
+
 bool made_up_fit(made_up_observation *o, const cJSON *description, arena *memory, pirun_error *err)
 {
     o->description = description;
@@ -98,7 +112,7 @@ bool made_up_fit(made_up_observation *o, const cJSON *description, arena *memory
     *state = (pirun_state){.size = sizeof *state, .values = o->state, .count = (size_t)o->state_width};
     o->request.states = state;
     o->request.state_count = o->state_width > 0;
-    return fit_images(o, memory, err);
+    return fit_images(o, memory, err) && fit_past(o, memory, err);
 }
 
 void made_up_refresh(made_up_observation *o)

@@ -1,5 +1,6 @@
 #include "cli/observation.h"
 
+#include "cli/history.h"
 #include "cli/rtc_names.h"
 #include "formats/npy.h"
 #include "image/picture.h"
@@ -16,6 +17,7 @@ const flag_group observation_flags = {
         {"prompt", "TEXT", "what the robot is to do"},
         {"state", "[KEY=]V,V,...", "joint values in robot units; repeat it with keys for a state in parts", true},
         {"image", "KEY=FILE", "a PNG or JPEG frame from the camera KEY; repeat it for each camera"},
+        {"history", NULL, "for a policy with a memory: each --state and --image repeats, oldest first"},
         {"noise", "FILE.npy", "the starting noise, [horizon, padded action width]"},
         {"seed", "N", "draw the noise from this seed (default: fresh noise)"},
         {0},
@@ -193,7 +195,8 @@ bool observation_from_flags(const arguments *args, arena *memory, given_observat
 {
     *given = (given_observation){.request = {.size = sizeof given->request, .prompt = flag_text(args, "prompt")}};
     return read_states(args, memory, &given->request, err) && read_noise(args, memory, given, err) &&
-           read_previous(args, memory, given, err) && read_images(args, memory, &given->request, err);
+           read_previous(args, memory, given, err) && read_images(args, memory, &given->request, err) &&
+           (!flag_is_on(args, "history") || history_unfold(&given->request, memory, err));
 }
 
 bool observation_check_shapes(const given_observation *given, const pirun_policy *policy, pirun_error *err)

@@ -100,6 +100,18 @@ static void print_state(const cJSON *d)
     }
 }
 
+static void print_history(const cJSON *d)
+{
+    if (!value_at(d, "recipe.memory"))
+        return;
+    bool images = is_true_at(d, "recipe.memory.images"), states = is_true_at(d, "recipe.memory.states");
+    say("\nHistory (MEM)\n  The %s of up to %.0f observations, %.0f ticks apart, the current one included\n",
+        !states   ? "frames"
+        : !images ? "states"
+                  : "frames and states",
+        number_at(d, "recipe.memory.frames"), number_at(d, "recipe.memory.stride"));
+}
+
 static void print_rtc_modes(const cJSON *d)
 {
     text modes = list_at(d, "rtc_modes");
@@ -197,6 +209,7 @@ static bool run_inspect(const arguments *args, arena *memory, pirun_error *err)
     print_model(description);
     print_cameras(description);
     print_state(description);
+    print_history(description);
     print_actions(description);
     print_prompt(description);
     print_assumptions(description);

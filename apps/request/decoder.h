@@ -1,4 +1,4 @@
-/* What message.c, which walks a message, shares with fields.c. */
+/* What message.c, which walks a message, shares with fields.c and history.c. */
 #pragma once
 
 #include "request/message.h"
@@ -9,6 +9,7 @@ typedef enum {
     FIELD_ID,
     FIELD_DEADLINE,
     FIELD_CHANNEL_ORDER,
+    FIELD_HISTORY,
     FIELD_SEED,
     FIELD_NOISE,
     FIELD_PREVIOUS,
@@ -24,7 +25,9 @@ typedef enum {
 typedef struct {
     const cJSON *cameras, *ignored_cameras, *states;
     int horizon, action_width, noise_width;
+    int memory_frames; /* 0 unless the policy has a memory */
     message_origin origin;
+    bool is_past;    /* it reads an observation of a history */
     int pixels_left; /* that JPEGs and PNGs may still grow to */
     arena *memory;
     pirun_error *err;
@@ -35,8 +38,17 @@ typedef struct {
     const wire_value *fields[FIELD_COUNT]; /* nil ones too */
 } decoder;
 
+/* Fills `out` with the cameras and states of a map, and keeps its other fields. */
+bool decoder_walk(decoder *d, const wire_value *map, decoded_message *out);
+
 /* Sets `taken` if the key is a field's, and keeps the value for fields_read. */
 bool fields_take(decoder *d, const char *key, const wire_value *value, bool *taken);
 
 /* After the walk. */
 bool fields_read(decoder *d);
+
+/* The same for an observation of a history, where only the order of channels counts. */
+bool fields_read_past(decoder *d);
+
+/* history.c: gives the request its past. */
+bool history_read(decoder *d, const wire_value *list);

@@ -7,7 +7,7 @@
 enum { LONGEST_ID = 256 };
 
 static const char *const FIELD_NAMES[FIELD_COUNT] = {
-    "prompt",   "task",   "id",    "deadline_ms", "channel_order", "seed",         "noise",
+    "prompt",   "task",   "id",    "deadline_ms", "channel_order", "history",      "seed",         "noise",
     "previous", "played", "delay", "rtc_mode",    "rtc_horizon",   "rtc_schedule", "rtc_guidance",
 };
 
@@ -41,7 +41,7 @@ static void note_foreign_key(decoder *d, const char *key)
 bool fields_take(decoder *d, const char *key, const wire_value *value, bool *taken)
 {
     for (field f = 0; f < FIELD_COUNT; f++) {
-        if (!text_equal(key, FIELD_NAMES[f]))
+        if (!text_equal(key, FIELD_NAMES[f]) || (f == FIELD_HISTORY && d->memory_frames == 0))
             continue;
         if (d->fields[f])
             return fail_wire(d->err, "%s is given twice", key);
@@ -108,7 +108,7 @@ static bool read_channel_order(decoder *d, const wire_value *value)
     for (size_t i = 0; order == BGR && i < count; i++)
         if (d->plain_arrays >> i & 1)
             d->images[i].order = PIRUN_ORDER_BGR;
-    return order == RGB || d->plain_arrays || count == 0 ||
+    return order == RGB || d->plain_arrays || count == 0 || d->is_past ||
            fail_wire(d->err, "it has no effect on JPEG, PNG or Pillow images, which know their own; leave it out");
 }
 
@@ -123,6 +123,7 @@ static bool read_field(decoder *d, field f, const wire_value *value)
     case FIELD_ID: return read_id(d, value);
     case FIELD_DEADLINE: return d->origin == MESSAGE_RECORDED || read_deadline(d, value);
     case FIELD_CHANNEL_ORDER: return read_channel_order(d, value);
+    case FIELD_HISTORY: return history_read(d, value);
     case FIELD_SEED: request->use_seed = true; return wire_read_integer(value, 0, UINT64_MAX, &request->seed, d->err);
     case FIELD_NOISE: return read_noise(d, value, request);
     case FIELD_PREVIOUS:
@@ -156,6 +157,12 @@ static bool check_chunking_applies(const decoder *d)
                 d->err, "%s has no effect without previous or played; give previous as None (nil) if there is none",
                 FIELD_NAMES[f]);
     return true;
+}
+
+bool fields_read_past(decoder *d)
+{
+    return !is_given(d, FIELD_CHANNEL_ORDER) || read_channel_order(d, d->fields[FIELD_CHANNEL_ORDER]) ||
+           fail_in(d->err, "%s", FIELD_NAMES[FIELD_CHANNEL_ORDER]);
 }
 
 bool fields_read(decoder *d)

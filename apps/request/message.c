@@ -9,6 +9,8 @@
 
 enum { MAX_INPUTS = 64, MAX_STATE_VALUES = 4096, LONGEST_KEY = 512, CHANNELS = 3 };
 
+static const decoded_message NO_MESSAGE = {{.size = sizeof(pirun_request)}, .played = -1, .deadline_ms = INFINITY};
+
 /* ---- Names ---- */
 
 static bool is_separator(char c)
@@ -307,6 +309,20 @@ static bool read_map(decoder *d, const wire_value *map, char *key, size_t length
     return true;
 }
 
+bool decoder_walk(decoder *d, const wire_value *map, decoded_message *out)
+{
+    d->out = out;
+    d->images = arena_alloc(d->memory, MAX_INPUTS, sizeof *d->images, d->err);
+    d->parts = arena_alloc(d->memory, MAX_INPUTS, sizeof *d->parts, d->err);
+    d->plain_arrays = 0;
+    memset(d->fields, 0, sizeof d->fields);
+    *out = NO_MESSAGE;
+    out->request.images = d->images;
+    out->request.states = d->parts;
+    char key[LONGEST_KEY + 1];
+    return d->images && d->parts && read_map(d, map, key, 0);
+}
+
 bool message_decode(bytes message, message_origin origin, const cJSON *description, arena *memory,
                     decoded_message *decoded, pirun_error *err)
 {
@@ -317,17 +333,13 @@ bool message_decode(bytes message, message_origin origin, const cJSON *descripti
         .horizon = (int)number_at(description, "recipe.actions.horizon"),
         .action_width = (int)number_at(description, "recipe.actions.width"),
         .noise_width = (int)number_at(description, "recipe.actions.padded_width"),
+        .memory_frames = (int)number_at(description, "recipe.memory.frames"),
         .origin = origin,
         .pixels_left = PICTURE_MAX_PIXELS,
         .memory = memory,
         .err = err,
-        .out = decoded,
-        .images = arena_alloc(memory, MAX_INPUTS, sizeof *d.images, err),
-        .parts = arena_alloc(memory, MAX_INPUTS, sizeof *d.parts, err),
     };
-    *decoded = (decoded_message){
-        {.size = sizeof(pirun_request), .images = d.images, .states = d.parts}, .played = -1, .deadline_ms = INFINITY};
-    const wire_value *map = d.images && d.parts ? wire_parse(message, memory, err) : NULL;
-    char key[LONGEST_KEY + 1];
-    return map && read_map(&d, map, key, 0) && fields_read(&d);
+    *decoded = NO_MESSAGE;
+    const wire_value *map = wire_parse(message, memory, err);
+    return map && decoder_walk(&d, map, decoded) && fields_read(&d);
 }

@@ -20,7 +20,6 @@ DEMO = NATIVE / "share/pirun/demo"
 NO_ACTION = 11
 SERVER_ERROR = 12
 LOG_WARNING = 1
-FETCH_TOKENIZER = 1
 
 
 class Failure(ctypes.Structure):
@@ -58,6 +57,9 @@ class Request(Sized):
         ("ignored_rtc_key", c_char_p),
         ("attachment", c_void_p),
         ("attachment_size", c_size_t),
+        ("past", c_void_p),
+        ("past_count", c_size_t),
+        ("has_no_past", c_bool),
     )
 
 

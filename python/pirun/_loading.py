@@ -8,7 +8,7 @@ from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
 
-from ._library import DEMO, FETCH_TOKENIZER, LOG_WARNING, PROGRAM, FetchFunction, LogFunction, call, create, library
+from ._library import DEMO, LOG_WARNING, PROGRAM, FetchFunction, LogFunction, call, create, library
 from .errors import ArgumentError, InputOutputError, NotFoundError, OutOfMemoryError
 
 PathLike = str | os.PathLike[str]
@@ -26,12 +26,12 @@ def _forward_message(_user: object, level: int, message: bytes) -> None:
 
 LOG = LogFunction(_forward_message)
 
+FETCH_FLAGS = ([], ["--tokenizer-only"], ["--backbone-only"])  # for each pirun_fetch_kind
 
-def download(name: str, revision: str, tokenizer: bool) -> None:
+
+def download(name: str, revision: str, kind: int) -> None:
     """The library opens no connection, so this runs the command, which has the downloader."""
-    command = [str(PROGRAM), "download", name, f"--revision={revision}", "--allow-cached"]
-    if tokenizer:
-        command.append("--tokenizer-only")
+    command = [str(PROGRAM), "download", name, f"--revision={revision}", "--allow-cached", *FETCH_FLAGS[kind]]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as process:
         problem = None
         try:
@@ -57,7 +57,7 @@ class _Fetcher:
 
     def __call__(self, _user: object, repository: bytes, revision: bytes, kind: int, failure: Any) -> int:
         try:
-            download(os.fsdecode(repository), os.fsdecode(revision), kind == FETCH_TOKENIZER)
+            download(os.fsdecode(repository), os.fsdecode(revision), kind)
         except NotFoundError as problem:
             failure.contents.message = str(problem).encode()[:2000]
             return 4

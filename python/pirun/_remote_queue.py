@@ -19,6 +19,10 @@ RTC_MODES = (None, "guided", "trained")  # as in pirun_rtc_mode
 RETRY_SECONDS = 0.1
 
 
+def _given_to_tick(request: Request) -> bytes:
+    return ctypes.string_at(request.attachment, request.attachment_size)
+
+
 class _Inference:
     """A pirun_infer_fn. It runs on the queue's thread."""
 
@@ -32,13 +36,18 @@ class _Inference:
 
     def _message(self, request: Request) -> bytes:
         """The observation as it was given to `tick`, with what the queue has added."""
-        given = ctypes.string_at(request.attachment, request.attachment_size)
-        if not request.rtc_mode:
-            return given
+        fields = self._chunking_fields(request) if request.rtc_mode else {}
+        if request.past_count or request.has_no_past:
+            past = (Request * request.past_count).from_address(request.past)
+            fields["history"] = [_wire.reopen(_given_to_tick(earlier)) for earlier in past]
+        given = _given_to_tick(request)
+        return _wire.pack_request(_wire.reopen(given), fields) if fields else given
+
+    def _chunking_fields(self, request: Request) -> dict[str, Any]:
         data = ctypes.string_at(request.previous, request.previous_rows * self._width * 4)
         previous = np.frombuffer(data, np.float32).reshape(-1, self._width)
         fields = {"previous": previous, "delay": request.delay, "rtc_mode": RTC_MODES[request.rtc_mode]}
-        return _wire.repack(given, fields | {"rtc_horizon": request.rtc_horizon or None})
+        return fields | {"rtc_horizon": request.rtc_horizon or None}
 
     def _fill(self, answer: Any, reply: Mapping[str, Any]) -> None:
         actions = np.ascontiguousarray(reply["actions"], np.float32)

@@ -1,6 +1,7 @@
 """MessagePack with openpi's wrappers for NumPy. What a message means is for the request layer to say, which is in C."""
 
 import re
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ def _wrap_pillow_image(image: Any) -> dict[bytes, Any]:
 def _wrap(value: Any) -> object:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, deque):  # as a history is often kept
+        return list(value)
     if isinstance(value, int):  # past 64 bits
         return UNREADABLE
     if hasattr(value, "getexif"):
@@ -81,10 +84,9 @@ def pack_request(observation: Observation, keywords: Mapping[str, Any]) -> bytes
     return pack(message)
 
 
-def repack(message: bytes, keywords: Mapping[str, Any]) -> bytes:
-    """`message` is from `pack`."""
-    fields = msgpack.unpackb(message, strict_map_key=False, use_list=False, unicode_errors="surrogatepass")
-    return pack_request(fields, keywords)
+def reopen(message: bytes) -> dict[str, Any]:
+    """Undoes `pack` as far as packing it again needs. Arrays stay in their wrappers."""
+    return dict(msgpack.unpackb(message, strict_map_key=False, use_list=False, unicode_errors="surrogatepass"))
 
 
 def _unwrap(fields: dict[Any, Any]) -> object:

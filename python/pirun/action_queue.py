@@ -73,7 +73,7 @@ class ActionQueue:
     def tick(self, observation: _wire.Observation | None) -> NDArray[np.float32] | None:
         """This instant's action, or None if there is none and the robot should hold still. It never waits.
 
-        Call it once in every control period. Once an inference has failed or a state has been refused, it raises that
+        Call it once in every control period, and for a policy with a memory always with an observation. Once an inference has failed or a state has been refused, it raises that
         error until `reset`.
         """
         message = None if observation is None else _wire.pack_request(observation, {})
@@ -95,7 +95,7 @@ class ActionQueue:
                 pass
 
     def reset(self) -> None:
-        """Starts an episode: forgets the actions in hand or on their way, and any error."""
+        """Starts an episode: forgets the actions in hand or on their way, the history, and any error."""
         with self._handle.using() as queue, self._turn:
             library.pirun_queue_reset(queue)
 

@@ -100,6 +100,7 @@ class Policy:
         self,
         observation: _wire.Observation,
         *,
+        history: Sequence[_wire.Observation] | None = None,
         noise: ArrayLike | None = None,
         seed: int | None = None,
         previous: ArrayLike | EllipsisType | None = ...,
@@ -118,10 +119,15 @@ class Policy:
         Each other keyword may also be a key of the observation. `previous` turns on real-time chunking: it is the
         unplayed rows of the last chunk, of which the robot plays `delay` during this call. At an episode's start, give
         it as None: the other settings of real-time chunking are errors without it.
+
+        `history` is for a policy with a memory: the earlier observations, oldest first, at the recipe's `memory.stride`
+        ticks from each other and from this one. At an episode's start, give an empty list.
         """
         keywords: dict[str, Any] = {"noise": noise, "seed": seed, "delay": delay, "rtc_mode": rtc_mode}
         keywords |= {"rtc_horizon": rtc_horizon, "rtc_schedule": rtc_schedule, "rtc_guidance": rtc_guidance}
-        keywords |= {"channel_order": channel_order}
+        keywords |= {"channel_order": channel_order, "history": history}
+        if history and not self.description["recipe"]["memory"]:
+            raise RequestError("the request has a history, but the policy has no memory; give one observation")
         if previous is not ...:
             keywords["previous"] = previous
         message = _wire.pack_request(observation, keywords)

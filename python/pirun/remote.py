@@ -20,7 +20,7 @@ from .action_queue import ActionQueue, queue_options
 from .errors import ArgumentError, NoAnswerError, ServerError
 
 KEYWORDS = {"prompt", "task", "seed", "noise", "channel_order", "deadline_ms", "previous", "played", "delay"}
-KEYWORDS |= {"rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance"}
+KEYWORDS |= {"history", "rtc_mode", "rtc_horizon", "rtc_schedule", "rtc_guidance"}
 
 # The default timeout is these seconds, and this many times the server's own time for an inference.
 SPARE_SECONDS, SPARE_INFERENCES = 3.0, 5

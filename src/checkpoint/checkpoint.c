@@ -5,6 +5,7 @@
 #include "checkpoint/review.h"
 #include "checkpoint/tokenizer_config.h"
 #include "checkpoint/unused.h"
+#include "checkpoint/weights.h"
 
 /* ---- Which framework ---- */
 
@@ -32,7 +33,7 @@ static bool check_settings_apply(reader *r, int kind)
         {"preset", s->preset, kind == OPENPI},
         {"base", s->base, kind == LEROBOT},
         {"preprocessing", s->preprocessing, kind == LEROBOT},
-        {"statistics_set", s->statistics_set, kind != LEROBOT},
+        {"backbone", s->backbone, kind == LEROBOT},
         {"prompt_template", s->prompt_template, kind == OPENTAU},
         {"padding_bin", s->padding_bin, kind == OPENTAU},
     };
@@ -42,7 +43,7 @@ static bool check_settings_apply(reader *r, int kind)
                         rules[i].setting, r->out->folder, frameworks[kind].name);
     if (s->raw && s->statistics_set)
         return fail(r->err, PIRUN_BAD_ARGUMENT, "`statistics_set` has no effect with `raw`; give only one");
-    if (kind == OPENTAU && s->statistics && s->statistics_set)
+    if (kind != OPENPI && s->statistics && s->statistics_set)
         return fail(r->err, PIRUN_BAD_ARGUMENT,
                     "`statistics_set` chooses among the checkpoint's own, so it has no effect with `statistics`");
     return !(s->raw && s->statistics) || fail(r->err, PIRUN_BAD_ARGUMENT, "give `raw` or `statistics`, not both");
@@ -52,7 +53,7 @@ static bool read_framework(reader *r)
 {
     int kind = !json_field(r->config, "type") ? OPENPI : opentau_wrote(r->config) ? OPENTAU : LEROBOT;
     if (kind == OPENPI && json_field(r->config, "input_features"))
-        return fail(r->err, PIRUN_BAD_FILE, "%s has no type; it should be pi0 or pi05", r->config_path);
+        return fail(r->err, PIRUN_BAD_FILE, "%s has no type; it should be pi0, pi05 or smolvla", r->config_path);
     if (kind == OPENPI && folder_has(r->out->folder, "policy_preprocessor.json"))
         return fail(r->err, PIRUN_NOT_FOUND, "%s has LeRobot's processor files but not its config.json; copy that too",
                     r->out->folder);
@@ -100,8 +101,7 @@ static bool settle_statistics(reader *r)
 /* A state that is only text in the prompt may have any length; padding never cuts one. */
 static void fit_padding_to_state(reader *r)
 {
-    bool is_text =
-        !tensor_set_find(r->weights, "state_proj.weight") && !tensor_set_find(r->weights, "prefix_state_proj.weight");
+    bool is_text = !weights_take_state(r->weights);
     recipe_state *state = &r->recipe->state;
     if (is_text && recipe_state_width(r->recipe) <= RECIPE_MAX_WIDTH)
         state->padded_width = MAX(state->padded_width, recipe_state_width(r->recipe));
@@ -159,7 +159,7 @@ bool checkpoint_open(const char *model, const checkpoint_settings *settings, con
     }
     c->folder = locate_checkpoint(&r, model);
     return c->folder && config_find(&r) && read_framework(&r) && unused_report(&r) && apply_settings(&r) &&
-           review_statistics(&r) && locate_tokenizer(&r) && tokenizer_config_check(&r);
+           review_statistics(&r) && locate_tokenizer(&r) && tokenizer_config_read(&r);
 }
 
 void checkpoint_close(checkpoint *c)

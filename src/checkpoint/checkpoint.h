@@ -1,6 +1,7 @@
 /* Reads a checkpoint of any framework as a recipe and weights under canonical names.
  *
- * Canonical names are those of openpi's PyTorch model, with two rules: the token table is always
+ * Canonical names are those of openpi's PyTorch model, or LeRobot's for SmolVLA, with two rules: pi0's token table is
+ * always
  * `...language_model.embed_tokens.weight`, and tensors that inference never needs (the heads, statistics, training-only
  * layers) are left out. Whatever else the files hold stays in the set, for the model to use or to refuse by name.
  */
@@ -13,12 +14,13 @@
 /* The user's choices. NULL, 0 and false leave the choice to the checkpoint. */
 typedef struct {
     const char *tokenizer;       /* a file, or a folder that has one */
+    const char *backbone;        /* SmolVLA's: a folder with its config.json, or a Hub name */
     const char *preset;          /* an openpi config's name */
     const char *recipe;          /* a file that overrides what the checkpoint says */
     const char *base;            /* the checkpoint under a LoRA adapter */
     const char *statistics;      /* a file or folder to take them from */
     const char *statistics_set;  /* which of several, by name or number */
-    const char *preprocessing;   /* LeRobot's: "0.4" or "0.5" */
+    const char *preprocessing;   /* the version of LeRobot that trained it */
     const char *prompt_template; /* OpenTau's, by version */
     const char *padding_bin;
     const char *default_prompt;

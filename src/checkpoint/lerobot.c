@@ -1,4 +1,4 @@
-/* LeRobot's pi0 and pi05 policies. */
+/* LeRobot's pi0, pi05 and smolvla policies. */
 #include "checkpoint/lerobot.h"
 
 #include "checkpoint/config.h"
@@ -6,24 +6,44 @@
 
 bool lerobot_is_first_port(const reader *r)
 {
+    if (r->signs.smolvla)
+        return r->signs.buffers.count > 0 && !folder_has(r->out->folder, PREPROCESSOR);
     return json_field(r->config, "proj_width") || json_field(r->config, "num_steps");
 }
 
-static bool read_type(reader *r, bool *pi05)
+typedef enum { TYPE_PI0, TYPE_PI05, TYPE_SMOLVLA, TYPE_COUNT } policy_type;
+
+static bool read_type(reader *r, policy_type *type)
 {
-    static const char *const types[] = {"pi0", "pi05", "pi0_openpi", "pi05_openpi", NULL};
-    const char *type = "";
-    if (!json_get_string(r->config, "type", &type, r->err))
+    static const char *const types[] = {"pi0", "pi05", "smolvla", "pi0_openpi", "pi05_openpi", NULL};
+    const char *name = "";
+    if (!json_get_string(r->config, "type", &name, r->err))
         return false;
-    int index = text_find(types, type);
+    int index = text_find(types, name);
     if (index < 0)
-        return fail(r->err, PIRUN_UNSUPPORTED, "the policy's type is %s%s, but pirun runs only pi0 and pi05", type,
-                    text_contains_ignoring_case(type, "fast") ? " (pi0-FAST)" : "");
-    *pi05 = index % 2 == 1;
-    return config_refuse_flag(r, "use_visual_memory", "MEM, the memory of past frames") &&
-           config_refuse_flag(r, "use_proprioceptive_memory", "MEM, the memory of past states") &&
-           config_refuse_flag(r, "adapt_to_pi_aloha", "that version of the Aloha conversion") &&
+        return fail(r->err, PIRUN_UNSUPPORTED, "the policy's type is %s%s, but pirun runs only pi0, pi05 and smolvla",
+                    name, text_contains_ignoring_case(name, "fast") ? " (pi0-FAST)" : "");
+    *type = (policy_type)(index % TYPE_COUNT);
+    return config_refuse_flag(r, "adapt_to_pi_aloha", "that version of the Aloha conversion") &&
            config_refuse_flag(r, "use_delta_joint_actions_aloha", "that version of delta actions");
+}
+
+static bool check_weights_fit(reader *r, policy_type type)
+{
+    if (type == TYPE_SMOLVLA)
+        return r->signs.smolvla ||
+               fail(r->err, PIRUN_BAD_FILE, "%s is for SmolVLA, but the weights lack its " SMOLVLA "*", r->config_path);
+    if (r->settings->backbone)
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`backbone` is for SmolVLA, but %s is not; leave it out",
+                    r->out->folder);
+    if (!weights_check_family(r, type == TYPE_PI05, r->config_path))
+        return false;
+    return !r->signs.discrete_head ||
+           fail(
+               r->err, PIRUN_BAD_FILE,
+               "%s is LeRobot's, but the weights have OpenTau's da_head, and the two prepare their inputs differently; "
+               "use the config that came with the weights",
+               r->config_path);
 }
 
 static bool read_weights(reader *r, bool *adapter)
@@ -78,13 +98,14 @@ static bool read_config(reader *r)
 {
     recipe *out = r->recipe;
     const cJSON *config = r->config;
-    bool first_port = lerobot_is_first_port(r), compile = false;
-    const char *size_field = first_port ? "resize_imgs_with_padding" : "image_resolution";
+    bool first_names = lerobot_is_first_port(r) || r->signs.smolvla; /* SmolVLA began as a copy of the first pi0 */
+    bool compile = false;
+    const char *size_field = first_names ? "resize_imgs_with_padding" : "image_resolution";
     int empty_cameras = 0, size = 0;
     bool ok = config_read_sizes(r) && config_read_image_size(r, size_field, &size) &&
               config_settle_image_size(r, size_field, size) && config_read_cameras(r) && read_chunking(r) &&
               json_get_int(config, "empty_cameras", 0, RECIPE_MAX_CAMERAS, &empty_cameras, r->err) &&
-              json_get_int(config, first_port ? "num_steps" : "num_inference_steps", 1, RECIPE_MAX_STEPS,
+              json_get_int(config, first_names ? "num_steps" : "num_inference_steps", 1, RECIPE_MAX_STEPS,
                            &out->sampling.steps, r->err) &&
               json_get_double(config, "min_period", &out->sampling.min_period, r->err) &&
               json_get_double(config, "max_period", &out->sampling.max_period, r->err) &&
@@ -216,6 +237,8 @@ static bool apply_pipeline(reader *r, const pipeline *p)
                                   .clean = p->pi05_prompt,
                                   .newline = p->newline ? NEWLINE_IF_MISSING : NEWLINE_NONE,
                                   .special_tokens = true,
+                                  .bos = true,
+                                  .split_digits = true,
                                   .max_tokens = p->max_tokens,
                                   .binning = BINS_FLOOR,
                                   .padding_bin = -1};
@@ -248,7 +271,7 @@ static const char *sign_of_0_4(const reader *r, bool adapter)
 
 static bool choose_preprocessing(reader *r, bool adapter, bool *old)
 {
-    static const char *const versions[] = {"0.4", "0.5", "0.6", NULL};
+    static const char *const versions[] = {"0.4", "0.5", "0.6", "0.7", NULL};
     const char *chosen = r->settings->preprocessing, *sign = sign_of_0_4(r, adapter);
     *old = chosen ? text_equal(chosen, "0.4") : sign != NULL;
     if (chosen && text_find(versions, chosen) < 0)
@@ -293,19 +316,19 @@ static bool apply_version(reader *r, bool adapter)
 
 bool lerobot_read(reader *r)
 {
-    bool pi05, adapter;
+    policy_type type;
+    bool adapter;
     pipeline p;
-    if (!read_type(r, &pi05))
+    if (!read_type(r, &type))
         return fail_in(r->err, "%s", r->config_path);
-    if (!read_weights(r, &adapter) || !weights_check_family(r, pi05, r->config_path))
+    if (!read_weights(r, &adapter) || !check_weights_fit(r, type))
         return false;
-    if (r->signs.discrete_head)
-        return fail(r->err, PIRUN_BAD_FILE,
-                    "%s is LeRobot's, but the weights have OpenTau's da_head, and the two "
-                    "prepare their inputs differently; use the config that came with the weights",
-                    r->config_path);
-    if (pi05 && !r->signs.model_prefix && !weights_rename(r, "state_proj.", NULL)) /* left over from a conversion */
+    bool has_leftover = type == TYPE_PI05 && !r->signs.model_prefix; /* from a conversion */
+    if (has_leftover && !weights_rename(r, "state_proj.", NULL))
         return false;
     r->recipe->images.filter = RESIZE_BILINEAR;
-    return read_config(r) && lerobot_read_pipeline(r, &p) && apply_pipeline(r, &p) && apply_version(r, adapter);
+    if (!read_config(r) || (type == TYPE_SMOLVLA && !smolvla_read_network(r)) || !lerobot_read_pipeline(r, &p) ||
+        !apply_pipeline(r, &p) || !lerobot_read_memory(r))
+        return false;
+    return type == TYPE_SMOLVLA ? smolvla_settle_inputs(r, &p) : apply_version(r, adapter);
 }

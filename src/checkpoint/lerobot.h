@@ -31,6 +31,7 @@ typedef struct {
     const cJSON *renames; /* the caller's keys to the model's; may be NULL */
     pipeline_scaling state, previous, actions;
     statistics state_after;        /* the unnormaliser's copy of the state's, which only shows its origin */
+    tensor_set statistics_after;   /* all of the unnormaliser's */
     tensor_set all_statistics;     /* the normaliser's, which also tell the cameras of the training data */
     const cJSON *features, *modes; /* the normaliser's; may be NULL */
     bool pi05_prompt, omits_state, newline;
@@ -51,8 +52,18 @@ bool lerobot_check_agreement(reader *r, const pipeline *p);
 /* Names the cameras and the state as callers know them. */
 bool lerobot_name_inputs(reader *r, const pipeline *p);
 
-/* Whether this is the pi0 port of LeRobot 0.1 to 0.3, which has no processors and keeps statistics as weights. */
+/* Whether this is a policy of LeRobot 0.1 to 0.3, which has no processors and keeps statistics as weights. */
 bool lerobot_is_first_port(const reader *r);
+
+/* lerobot_memory.c: pi0.5's MEM. It comes once the rest of the recipe is known. */
+bool lerobot_read_memory(reader *r);
+
+/* lerobot_smolvla.c: the network's settings, and once the pipeline has been applied, the inputs' form. */
+bool smolvla_read_network(reader *r);
+bool smolvla_settle_inputs(reader *r, const pipeline *p);
+
+/* lerobot_sets.c: for a checkpoint that has statistics for each of several robots, takes the user's choice. */
+bool lerobot_choose_set(reader *r, pipeline *p);
 
 /* Reads the base under a PEFT adapter as the reader's weights, and merges the adapter in. */
 bool peft_read(reader *r);

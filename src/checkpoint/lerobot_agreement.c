@@ -10,7 +10,10 @@ static bool check_steps_fit_policy(reader *r, const pipeline *p)
     if (p->pi05_prompt != r->signs.pi05)
         return fail(r->err, PIRUN_BAD_FILE,
                     "%s %s the step pi05_prepare_state_tokenizer_processor_step, but the policy is %s", path.s,
-                    p->pi05_prompt ? "has" : "lacks", r->signs.pi05 ? "pi0.5" : "pi0");
+                    p->pi05_prompt ? "has" : "lacks",
+                    r->signs.pi05      ? "pi0.5"
+                    : r->signs.smolvla ? "SmolVLA"
+                                       : "pi0");
     if (p->adds_state != p->subtracts_state)
         return fail(r->err, PIRUN_BAD_FILE,
                     "relative_actions_processor in %s and absolute_actions_processor in %s must be enabled together, "

@@ -4,6 +4,8 @@
 
 enum { MAX_RENAMES = 64 };
 
+static const char *const SMOLVLA_SLOTS[] = {"1", "2", "3", NULL};
+
 static bool check_renames(reader *r, const cJSON *renames)
 {
     const cJSON *entry;
@@ -28,10 +30,17 @@ static bool keys_for(reader *r, const cJSON *renames, const char *key, const cha
     return json_field(renames, key) || reader_append(r, keys, key);
 }
 
+static bool has_statistics(const pipeline *p, const char *key)
+{
+    return tensor_set_find(&p->all_statistics, text_format("%s.mean", key).s) != NULL;
+}
+
 /* Whether the key is a slot of the base checkpoints that the training data does not seem to have had. */
 static bool is_unused_slot(const pipeline *p, const char *key)
 {
-    return text_ends_with(key, "_0_rgb") && !tensor_set_find(&p->all_statistics, text_format("%s.mean", key).s);
+    const char *number = text_after(key, "observation.images.camera");
+    bool is_slot = text_ends_with(key, "_0_rgb") || (number && text_find(SMOLVLA_SLOTS, number) >= 0);
+    return is_slot && !has_statistics(p, key);
 }
 
 /* LeRobot's tools replace the saved map with the caller's, so their users are used to renaming by themselves. That is
@@ -48,7 +57,7 @@ static bool note_crossing(reader *r, const cJSON *renames, const char *key)
 static bool rename_cameras(reader *r, const pipeline *p)
 {
     recipe *out = r->recipe;
-    bool unfilled[RECIPE_MAX_CAMERAS], any_renamed = false;
+    bool unfilled[RECIPE_MAX_CAMERAS], any_filled = false;
     int kept = 0;
     for (int i = 0; i < out->camera_count; i++) {
         recipe_camera camera = out->cameras[i];
@@ -58,13 +67,13 @@ static bool rename_cameras(reader *r, const pipeline *p)
         if (!keys)
             continue; /* its own key leads elsewhere, so it is always absent */
         bool renamed = !text_equal(keys[0], camera.name);
-        any_renamed = any_renamed || renamed;
+        any_filled = any_filled || renamed || (r->signs.smolvla && has_statistics(p, camera.name));
         unfilled[kept] = !renamed && !json_field(p->renames, camera.name) && is_unused_slot(p, camera.name);
         out->cameras[kept++] = (recipe_camera){.name = keys[0], .aliases = keys + 1, .spare = camera.spare && !renamed};
     }
     out->camera_count = kept;
     /* Fine-tuning maps a robot's cameras onto some of the base's slots, and leaves the others empty. */
-    for (int i = 0; any_renamed && i < kept; i++)
+    for (int i = 0; any_filled && i < kept; i++)
         out->cameras[i].spare = out->cameras[i].spare || unfilled[i];
     return true;
 }

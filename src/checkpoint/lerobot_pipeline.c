@@ -87,7 +87,7 @@ static bool complete_statistics(reader *r, pipeline *p)
     robot_statistics found;
     if (r->settings->statistics)
         return statistics_read(r, r->settings->statistics, &found) && take_statistics(r, &found, p);
-    if (r->settings->raw || (!lacks(&p->state) && !lacks(&p->actions)))
+    if (r->settings->raw || r->statistics_cure || (!lacks(&p->state) && !lacks(&p->actions)))
         return true;
     /* With some of its own, the checkpoint is more likely incomplete than of another layout. */
     if (p->state.values.count > 0 || p->actions.values.count > 0) {
@@ -111,5 +111,6 @@ bool lerobot_read_pipeline(reader *r, pipeline *p)
                !lerobot_check_agreement(r, p)) {
         return false;
     }
-    return camera_order_settle(r, &(feature_list){PREPROCESSOR, p->features}) && complete_statistics(r, p);
+    return camera_order_settle(r, &(feature_list){PREPROCESSOR, p->features}) && lerobot_choose_set(r, p) &&
+           complete_statistics(r, p);
 }

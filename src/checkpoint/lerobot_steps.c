@@ -155,10 +155,10 @@ static bool read_normalizer(reader *r, const saved_step *step, pipeline *p)
 
 static bool read_unnormalizer(reader *r, const saved_step *step, pipeline *p)
 {
-    tensor_set set = {0};
-    return read_state_file(r, step, "_unnormalizer_processor.safetensors", &set) &&
-           read_scaling(r, step, &set, false, &p->actions) &&
-           statistics_from_tensors(r, &set, LEROBOT_STATE, -1, &p->state_after);
+    tensor_set *set = &p->statistics_after;
+    return read_state_file(r, step, "_unnormalizer_processor.safetensors", set) &&
+           read_scaling(r, step, set, false, &p->actions) &&
+           statistics_from_tensors(r, set, LEROBOT_STATE, -1, &p->state_after);
 }
 
 static bool read_state_prompt(reader *r, const saved_step *step, pipeline *p)
@@ -231,6 +231,7 @@ static const step_kind kinds[] = {
     {"pi05_prepare_state_tokenizer_processor_step", PREPROCESSOR, STEP_PROMPT, STEP_TOKENIZE, read_state_prompt,
      prompt_options},
     {"pi0_new_line_processor", PREPROCESSOR, STEP_PROMPT, STEP_TOKENIZE, read_newline, NULL},
+    {"smolvla_new_line_processor", PREPROCESSOR, STEP_PROMPT, STEP_TOKENIZE, read_newline, NULL},
     {"tokenizer_processor", PREPROCESSOR, STEP_TOKENIZE, 0, read_tokenizer, tokenizer_options},
     {"unnormalizer_processor", POSTPROCESSOR, STEP_UNNORMALIZE, 0, read_unnormalizer, scaling_options},
     {"absolute_actions_processor", POSTPROCESSOR, STEP_ABSOLUTE, 0, read_absolute, NAMES("enabled", STATE_INDEX_MAP)},

@@ -3,11 +3,7 @@
 #include "huggingface/hub_cache.h"
 #include "huggingface/hub_inventory.h"
 
-#include <stdlib.h>
-
-#define PALIGEMMA_REPOSITORY "google/paligemma-3b-pt-224"
-
-static bool fetch(reader *r, const hub_name *name, pirun_fetch_kind kind)
+bool locate_fetch(reader *r, const hub_name *name, pirun_fetch_kind kind)
 {
     const checkpoint_settings *s = r->settings;
     pirun_error failure = {0};
@@ -15,8 +11,6 @@ static bool fetch(reader *r, const hub_name *name, pirun_fetch_kind kind)
     return status == PIRUN_OK ||
            fail(r->err, status, "%s", failure.message[0] ? failure.message : "the download failed");
 }
-
-/* ---- The checkpoint ---- */
 
 static bool has_weights(const char *folder)
 {
@@ -80,7 +74,7 @@ static bool warn_if_partial(reader *r, const char *model, const hub_name *name)
 
 static const char *from_hub(reader *r, const char *model, const hub_name *name)
 {
-    if (r->settings->fetch && !fetch(r, name, PIRUN_FETCH_CHECKPOINT)) {
+    if (r->settings->fetch && !locate_fetch(r, name, PIRUN_FETCH_CHECKPOINT)) {
         error_prefix(r->err, "%s is no local folder, so it was taken as a Hub name", model);
         return NULL;
     }
@@ -126,104 +120,4 @@ const char *locate_checkpoint(reader *r, const char *model)
     error_set(r->err, PIRUN_NOT_FOUND, "%s does not exist; give a checkpoint's folder or a Hub name (owner/name)%s",
               model, text_after(model, "gs://") ? ", after copying it here with `gsutil -m cp -r`" : "");
     return NULL;
-}
-
-/* ---- The tokenizer ---- */
-
-typedef struct {
-    text found, places;
-} search;
-
-static bool look_in(search *s, const char *folder)
-{
-    /* The SentencePiece file is a quarter of the size, and gives the same ids. */
-    static const char *const names[] = {"tokenizer.model", "paligemma_tokenizer.model", "tokenizer.json"};
-    for (int i = 0; folder[0] && i < COUNT_OF(names); i++) {
-        if (folder_has(folder, names[i])) {
-            s->found = path_join(folder, names[i]);
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool look_in_checkpoint(const reader *r, search *s)
-{
-    const char *named = r->tokenizer_name;
-    text_list(&s->places, r->out->folder);
-    return (named && path_stays_inside(named) && look_in(s, reader_path(r, named).s)) ||
-           look_in(s, reader_path(r, "tokenizer").s) || look_in(s, r->out->folder) ||
-           (named && named[0] == '/' && look_in(s, named));
-}
-
-static bool look_in_hub_cache(search *s, const hub_name *name)
-{
-    return look_in(s, hub_cache_find(name).folder.s);
-}
-
-static bool look_in_openpi_cache(search *s)
-{
-    const char *chosen = getenv("OPENPI_DATA_HOME"), *home = getenv("HOME");
-    if (!chosen && !home)
-        return false;
-    text folder = chosen ? path_join(chosen, "big_vision") : path_join(home, ".cache/openpi/big_vision");
-    text_list(&s->places, folder.s);
-    return look_in(s, folder.s);
-}
-
-/* transformers takes no subfolder in a tokenizer's name, so a longer path is one on the machine that trained. */
-static bool names_repository(const char *tokenizer, hub_name *name)
-{
-    return tokenizer && hub_name_parse(tokenizer, name) && !name->subfolder.s[0];
-}
-
-static bool search_everywhere(reader *r, search *s)
-{
-    if (look_in_checkpoint(r, s))
-        return true;
-    hub_name name;
-    if (!names_repository(r->tokenizer_name, &name)) {
-        hub_name_parse(PALIGEMMA_REPOSITORY, &name);
-        if (r->tokenizer_name && !reader_assume(r,
-                                                "The checkpoint's tokenizer, %s, is not here, so PaliGemma's is "
-                                                "used; `tokenizer` gives another.",
-                                                r->tokenizer_name))
-            return false;
-    }
-    text_list(&s->places, hub_repository_folder(name.repository.s).s);
-    /* openpi's copy is of no known revision, so it cannot stand in for a chosen one. */
-    bool paligemma = text_contains_ignoring_case(name.repository.s, "paligemma") && text_equal(name.revision.s, "main");
-    if (look_in_hub_cache(s, &name) || (paligemma && look_in_openpi_cache(s)))
-        return true;
-
-    text advice = text_format("give its tokenizer.model or tokenizer.json with `tokenizer`, or accept the licence at "
-                              "https://huggingface.co/%s and run `pirun download %s@%s --tokenizer-only`",
-                              name.repository.s, name.repository.s, name.revision.s);
-    if (r->settings->inspecting)
-        return reader_note(r, "No tokenizer was found in %s. To run, %s.", s->places.s, advice.s);
-    if (r->settings->fetch && !fetch(r, &name, PIRUN_FETCH_TOKENIZER))
-        return fail_in(r->err, "no tokenizer was given with `tokenizer` or found in %s, and it could not be downloaded",
-                       s->places.s);
-    return look_in_hub_cache(s, &name) ||
-           fail(r->err, PIRUN_NOT_FOUND, "no tokenizer was found in %s; %s", s->places.s, advice.s);
-}
-
-static bool take_given(reader *r, search *s, const char *given)
-{
-    if (is_folder(given))
-        return look_in(s, given) ||
-               fail(r->err, PIRUN_NOT_FOUND, "the folder %s has no tokenizer.model or tokenizer.json", given);
-    s->found = text_format("%s", given);
-    return is_file(given) || fail(r->err, PIRUN_NOT_FOUND, "the tokenizer file %s does not exist", given);
-}
-
-bool locate_tokenizer(reader *r)
-{
-    search s = {{""}, {""}};
-    if (!(r->settings->tokenizer ? take_given(r, &s, r->settings->tokenizer) : search_everywhere(r, &s)))
-        return false;
-    if (!s.found.s[0])
-        return true;
-    r->out->tokenizer = arena_format(r->memory, r->err, "%s", s.found.s);
-    return r->out->tokenizer != NULL;
 }

@@ -235,6 +235,8 @@ static bool choose_prompt(reader *r, const openpi_config *config)
                               .fallback = config->default_prompt,
                               .clean = true,
                               .newline = with_state ? NEWLINE_NONE : NEWLINE_SEPARATE,
+                              .bos = true,
+                              .split_digits = true,
                               .max_tokens = config->max_tokens,
                               .binning = BINS_FLOOR,
                               .padding_bin = -1};

@@ -10,12 +10,16 @@
 #define EXPERT "paligemma_with_expert.gemma_expert.model."
 #define TOKEN_TABLE LANGUAGE "embed_tokens.weight"
 
+#define SMOLVLA "vlm_with_expert."
+#define SMOLVLM SMOLVLA "vlm.model."
+
 /* pi0.5's prompt, in openpi and LeRobot. */
 #define STATE_PROMPT "Task: {task}, State: {state};\nAction: "
 
 /* What the files' tensors told before they got their canonical names. */
 typedef struct {
     bool pi05;                       /* the expert has adaptive norms */
+    bool smolvla;                    /* they are not pi0's or pi0.5's at all */
     bool model_prefix;               /* names started with `model.` */
     bool tied_table;                 /* the token table was stored only as the head */
     bool discrete_head;              /* OpenTau's */
@@ -44,6 +48,8 @@ typedef struct {
     bool cameras_in_doubt;      /* the files do not settle their order, so any in the recipe file is as good */
     const char *given_folder;   /* as the user named it; the checkpoint may lie below. May be NULL */
     const char *tokenizer_name; /* as the checkpoint gives it; may be NULL */
+    const char *backbone_name;  /* likewise, for SmolVLA */
+    const char *backbone;       /* the folder that was found for that; may be NULL */
 
     /* For errors, which come only once the recipe file has had its say. Each may be NULL. */
     const char *const *statistics_files; /* those that were read */

@@ -1,6 +1,7 @@
 #include "checkpoint/review.h"
 
 #include "checkpoint/statistics.h"
+#include "checkpoint/weights.h"
 
 #include <math.h>
 
@@ -57,6 +58,8 @@ static bool review_settings(reader *r, const recipe *read)
         {"preprocessing", s->preprocessing, "images.alignment", read->images.alignment == changed->images.alignment},
         {"preprocessing", s->preprocessing, "prompt.padded_state",
          read->prompt.padded_state == changed->prompt.padded_state},
+        {"preprocessing", s->preprocessing, "prompt.split_digits",
+         read->prompt.split_digits == changed->prompt.split_digits},
         {"prompt_template", s->prompt_template, "prompt.template",
          text_equal(read->prompt.template, changed->prompt.template)},
         {"padding_bin", s->padding_bin, "prompt.padding_bin", read->prompt.padding_bin == changed->prompt.padding_bin},
@@ -96,9 +99,36 @@ static bool review_guidance(reader *r, const recipe_sampling *read)
                 "leave them out");
 }
 
+/* A whole recipe of another policy has these parts too, and would change what the network computes. */
+static bool review_memory(reader *r, const recipe_memory *read)
+{
+    const recipe_memory *changed = &r->recipe->memory;
+    if (changed->images != read->images || changed->states != read->states ||
+        changed->attention_every != read->attention_every)
+        return fail(r->err, PIRUN_BAD_FILE,
+                    "memory: the policy was trained %s; only its frames and stride can change, so leave the rest out",
+                    read->frames > 0 ? "with another" : "without one");
+    return (changed->frames == read->frames && changed->stride == read->stride) ||
+           reader_assume(r,
+                         "The recipe file gives the memory %d frames, %d ticks apart, where training had %d, %d apart.",
+                         changed->frames, changed->stride, read->frames, read->stride);
+}
+
+static bool review_network(reader *r, const recipe_network *read)
+{
+    const recipe_network *changed = &r->recipe->network;
+    bool kept = changed->vision_heads == read->vision_heads && changed->head_size == read->head_size &&
+                changed->vision_epsilon == read->vision_epsilon && changed->text_epsilon == read->text_epsilon &&
+                changed->self_attention_every == read->self_attention_every &&
+                changed->image_markers == read->image_markers && changed->empty_slots == read->empty_slots &&
+                changed->camera_slots == read->camera_slots;
+    return kept || reader_assume(r, "The recipe file's network is not the one that the checkpoint describes.");
+}
+
 bool review_changes(reader *r, const recipe *read)
 {
     return review_settings(r, read) && review_guidance(r, &read->sampling) && review_camera_order(r, read) &&
+           review_memory(r, &read->memory) && review_network(r, &read->network) &&
            review_normalization(r, "state", &read->state.normalization, &r->recipe->state.normalization) &&
            review_normalization(r, "actions", &read->actions.normalization, &r->recipe->actions.normalization);
 }
@@ -190,9 +220,7 @@ static const char *dropped_state(const reader *r)
     if (r->declared.state_in_prompt && !strstr(r->recipe->prompt.template, "{state}"))
         return "the checkpoint was trained with the state in its prompt, but the recipe's prompt.template has no "
                "{state}, so the policy would not know where the robot is; use the checkpoint's own template";
-    bool network_reads_state =
-        tensor_set_find(r->weights, "state_proj.weight") || tensor_set_find(r->weights, "prefix_state_proj.weight");
-    if (network_reads_state && r->recipe->state.part_count == 0)
+    if (weights_take_state(r->weights) && r->recipe->state.part_count == 0)
         return "the network reads a state, but the recipe's state.parts is empty, so the policy would not know where "
                "the robot is; list the state's parts";
     return NULL;

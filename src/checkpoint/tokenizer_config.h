@@ -1,7 +1,7 @@
-/* The settings that transformers keeps beside a tokenizer. */
+/* The tokenizer_config.json beside a tokenizer that training used. */
 #pragma once
 
 #include "checkpoint/reader.h"
 
-/* Where training used the tokenizer that was found, refuses the settings that would have given it other ids. */
-bool tokenizer_config_check(reader *r);
+/* Takes the side at which it truncates, and refuses settings that the recipe cannot express. */
+bool tokenizer_config_read(reader *r);

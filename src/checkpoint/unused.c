@@ -14,6 +14,8 @@ static bool is_never_read(const char *name)
                                         BOTH_TOWERS "da_head.weight",
                                         BOTH_TOWERS "da_head.bias",
                                         BOTH_TOWERS "discrete_action_embedding.weight",
+                                        SMOLVLA "vlm.lm_head.weight",
+                                        SMOLVLA "lm_expert.embed_tokens.weight",
                                         NULL};
     return text_find(names, name) >= 0 || text_ends_with(name, ".rotary_emb.inv_freq");
 }
@@ -59,7 +61,7 @@ static text head_of(const reader *r, const char *name)
         if (is_within(name, module.s))
             return module;
     }
-    static const char *const parents[] = {PALIGEMMA "model.", PALIGEMMA, BOTH_TOWERS, ""};
+    static const char *const parents[] = {PALIGEMMA "model.", PALIGEMMA, BOTH_TOWERS, SMOLVLA, ""};
     const char *inner = NULL;
     for (int i = 0; !inner; i++)
         inner = text_after(name, parents[i]);

@@ -73,6 +73,7 @@ static bool adopt_one(reader *r, tensor t, tensor *head)
     if (!t.name)
         return false;
     signs->pi05 = signs->pi05 || (text_after(t.name, EXPERT) && text_ends_with(t.name, ".dense.weight"));
+    signs->smolvla = signs->smolvla || text_after(t.name, SMOLVLA);
     signs->discrete_head = signs->discrete_head || strstr(t.name, ".da_head.");
     if (text_equal(t.name, HEAD))
         *head = t;
@@ -81,8 +82,7 @@ static bool adopt_one(reader *r, tensor t, tensor *head)
         return false;
     if (unused)
         return true;
-    bool buffer =
-        strstr(t.name, ".buffer_") && (text_after(t.name, "normalize_") || text_after(t.name, "unnormalize_"));
+    bool buffer = strstr(t.name, "buffer_") && (text_after(t.name, "normalize_") || text_after(t.name, "unnormalize_"));
     tensor_set *set = buffer ? &signs->buffers : r->weights;
     return tensor_set_find(set, t.name) ? fail_twice(r, t.name) : tensor_set_add(set, &t, r->memory, r->err);
 }
@@ -161,6 +161,10 @@ static const tensor *find_of_rank(const tensor_set *weights, const char *name, i
 
 bool weights_check_family(reader *r, bool pi05, const char *source)
 {
+    if (r->signs.smolvla)
+        return fail(r->err, PIRUN_BAD_FILE,
+                    "%s is for %s, but the weights are SmolVLA's; use the config.json that LeRobot saved with them",
+                    source, pi05 ? "pi0.5" : "pi0");
     if (pi05 == r->signs.pi05)
         return true;
     if (pi05 && !tensor_set_find(r->weights, EXPERT "norm.weight"))
@@ -168,6 +172,12 @@ bool weights_check_family(reader *r, bool pi05, const char *source)
                     EXPERT "norm.dense.weight");
     return fail(r->err, PIRUN_BAD_FILE, "%s is for %s, but the weights are those of %s", source, pi05 ? "pi0.5" : "pi0",
                 pi05 ? "pi0" : "pi0.5");
+}
+
+bool weights_take_state(const tensor_set *weights)
+{
+    return tensor_set_find(weights, "state_proj.weight") || tensor_set_find(weights, "prefix_state_proj.weight") ||
+           tensor_set_find(weights, "proprio_history_proj.weight");
 }
 
 int weights_patch_size(const tensor_set *weights)

@@ -18,6 +18,9 @@ bool weights_rename(reader *r, const char *from, const char *to);
 /* Fails unless the weights are of the family that `source` states. */
 bool weights_check_family(reader *r, bool pi05, const char *source);
 
+/* Whether the network reads the state as numbers, and not only as text in the prompt. */
+bool weights_take_state(const tensor_set *weights);
+
 /* The side of the vision tower's patches in pixels, or 0 if the weights do not tell. */
 int weights_patch_size(const tensor_set *weights);
 

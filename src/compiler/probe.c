@@ -8,6 +8,7 @@
 enum { PROBE_ROWS = 100, PROBE_DEPTH = 2080, PROBE_OUTPUTS = 64, PROBE_COLS = 1024, PROBE_KV_HEADS = 2 };
 /* Two uneven segments of that many rows leave the longer one more than one step of keys. */
 enum { PROBE_SEGMENTS = 2, PROBE_ATTENTION_ROWS = 112 };
+enum { PROBE_GATHERED = 3 }; /* rows side by side */
 enum { OPERAND_MARGIN = 16 };
 
 node_shape node_shape_of(const node *n, const int *variables)
@@ -84,6 +85,10 @@ node_shape probe_shape(const node *n)
     if (n->op == OP_LINEAR) {
         shape.operand_cols[0] = shrink(n->in[0]->cols, PROBE_DEPTH);
         shape.operand_rows[LINEAR_BIAS] = n->in[LINEAR_BIAS] ? 1 : 0;
+    }
+    if (n->op == OP_GATHER) {
+        shape.operand_cols[1] = MIN(n->in[1]->cols, PROBE_GATHERED);
+        shape.cols = shape.operand_cols[0] * shape.operand_cols[1];
     }
     return shape;
 }
@@ -241,7 +246,7 @@ static bool check_variants(probe *p, const node *n, device *d, const device *ref
 
 bool probe_run(const node_shape *shape, device *d, const device *reference, pirun_error *why)
 {
-    probe p = {.graph = {.limits = {2, 1, 1}, .typical = {2, 1, 1}},
+    probe p = {.graph = {.limits = {2, [GRAPH_BATCH] = 1}, .typical = {2, [GRAPH_BATCH] = 1}},
                .random = {hash_bytes(HASH_START, shape, sizeof *shape)}};
     bool ok = check_variants(&p, build_probe(&p, shape), d, reference, why);
     graph_free(&p.graph);

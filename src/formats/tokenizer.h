@@ -1,4 +1,4 @@
-/* Byte-pair encoding, from a SentencePiece model or a Hugging Face tokenizer.json. */
+/* Byte-pair encoding, from a SentencePiece model or a Hugging Face tokenizer.json, which may be byte-level. */
 #pragma once
 
 #include "base/file.h"
@@ -18,10 +18,10 @@ int tokenizer_size_without_added(const tokenizer *t);
 /* The text of an added token, for messages; empty for any other id. */
 bytes tokenizer_added_spelling(const tokenizer *t, int32_t id);
 
-/* The file's setting by which a prompt is not just BOS and the text, cut at its end; NULL if there is none. */
-const char *tokenizer_unusual_framing(const tokenizer *t);
+/* The file's setting by which it frames a prompt otherwise than these say; NULL if there is none. */
+const char *tokenizer_other_framing(const tokenizer *t, bool starts_with_bos, bool truncates_left);
 
-/* The id that starts a prompt. */
+/* The id that starts a prompt, or -1 if it has none. */
 int32_t tokenizer_bos(const tokenizer *t);
 
 /* One caller's room to encode texts of up to `max_bytes`. */
@@ -29,7 +29,12 @@ typedef struct tokenizer_workspace tokenizer_workspace;
 
 tokenizer_workspace *tokenizer_workspace_open(size_t max_bytes, arena *memory, pirun_error *err);
 
+enum {
+    ENCODE_SPECIAL_TOKENS = 1, /* a literal "<eos>" or the like becomes that token; else it is spelt out */
+    ENCODE_JOINED_DIGITS = 2   /* the file's rule that each digit stands alone is ignored, as transformers 5.5 does */
+};
+
 /* Encodes valid UTF-8 that fits the workspace, without BOS, and allocates nothing. The ids hold until the workspace is
- * next used. With `special_tokens`, a literal "<eos>" or the like becomes that token; else it is spelt out. */
-const int32_t *tokenizer_encode(const tokenizer *t, bytes source, bool special_tokens, tokenizer_workspace *workspace,
+ * next used. */
+const int32_t *tokenizer_encode(const tokenizer *t, bytes source, unsigned flags, tokenizer_workspace *workspace,
                                 int *count);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 /* The last variable counts the requests in a batch. The others are totals over those requests. */
-enum { GRAPH_VARIABLES = 3, GRAPH_BATCH = GRAPH_VARIABLES - 1 };
+enum { GRAPH_VARIABLES = 5, GRAPH_BATCH = GRAPH_VARIABLES - 1 };
 
 typedef struct {
     int fixed;

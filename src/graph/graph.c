@@ -163,7 +163,8 @@ node *graph_embed(graph *g, const tensor *table, node *ids, float scale)
 
 node *graph_gather(graph *g, node *table, node *indices)
 {
-    return graph_append(g, (node){.op = OP_GATHER, .rows = indices->rows, .cols = table->cols, .in = {table, indices}});
+    int cols = indices->cols * table->cols;
+    return graph_append(g, (node){.op = OP_GATHER, .rows = indices->rows, .cols = cols, .in = {table, indices}});
 }
 
 node *graph_concat(graph *g, node *a, node *b)

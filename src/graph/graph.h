@@ -15,7 +15,7 @@ typedef enum {
     OP_CONSTANT,
     OP_SLICE,      /* (x): a window on x, which shares its memory */
     OP_EMBED,      /* (ids): rows of a stored table, times `scale`; always looked up on the host */
-    OP_GATHER,     /* (table, indices): rows of a value */
+    OP_GATHER,     /* (table, indices): rows of a value; those that one row of indices names are put side by side */
     OP_CONCAT,     /* (a, b): a's rows, then b's */
     OP_LINEAR,     /* (x, bias?, gain?, residual?): activation(x W' + bias) * gain + residual; the last two repeat */
     OP_LAYER_NORM, /* (x, gain?, shift?): both repeat */

@@ -8,6 +8,7 @@ static const struct {
     pass_level level;
 } PIPELINE[] = {
     {"drop-dead", drop_dead, PASSES_NONE},
+    {"share-repeats", share_repeats, PASSES_PORTABLE},
     {"fold-attention-biases", fold_attention_biases, PASSES_PORTABLE},
     {"compose-linears", compose_linears, PASSES_PORTABLE},
     {"fold-constants", fold_constants, PASSES_PORTABLE},

@@ -21,8 +21,8 @@ typedef struct {
 /* A pass reports failure through the graph's `failed` and `error`. */
 typedef void pass_fn(graph *g, const pass_target *target);
 
-pass_fn drop_dead, fold_attention_biases, compose_linears, fold_constants, fold_norm_gains, merge_linears, quantize,
-    fuse_epilogues, narrow_values;
+pass_fn drop_dead, share_repeats, fold_attention_biases, compose_linears, fold_constants, fold_norm_gains,
+    merge_linears, quantize, fuse_epilogues, narrow_values;
 
 typedef enum {
     PASSES_NONE,     /* only removes what no output needs, and sets precisions and types */

@@ -57,9 +57,12 @@ static bool valid_attention(const node *n)
     return heads && own && past && segments && order && (!mask || mask->cols == 1);
 }
 
-static bool valid_indices(const node *indices, const node *n)
+/* It runs before everything else, so its ids cannot be computed. */
+static bool valid_embed(const node *n)
 {
-    return indices->cols == 1 && extent_equal(indices->rows, n->rows);
+    const node *ids = n->in[0];
+    bool given = ids->op == OP_INPUT || ids->op == OP_CONSTANT;
+    return given && ids->cols == 1 && extent_equal(ids->rows, n->rows) && n->cols == tensor_cols(n->table);
 }
 
 static bool valid_shapes(const node *n)
@@ -69,10 +72,8 @@ static bool valid_shapes(const node *n)
     case OP_INPUT: return n->name != NULL;
     case OP_CONSTANT: return n->data && extent_is_fixed(n->rows);
     case OP_SLICE: return valid_slice(n);
-    case OP_EMBED: /* it runs before everything else, so its ids cannot be computed */
-        return valid_indices(in[0], n) && (in[0]->op == OP_INPUT || in[0]->op == OP_CONSTANT) &&
-               n->cols == tensor_cols(n->table);
-    case OP_GATHER: return valid_indices(in[1], n) && n->cols == in[0]->cols;
+    case OP_EMBED: return valid_embed(n);
+    case OP_GATHER: return extent_equal(in[1]->rows, n->rows) && n->cols == in[1]->cols * in[0]->cols;
     case OP_CONCAT:
         return n->cols == in[0]->cols && n->cols == in[1]->cols &&
                extent_equal(n->rows, extent_sum(in[0]->rows, in[1]->rows));

@@ -4,6 +4,7 @@
 
 const char *const CHECK_CODES[] = {
     [CHECK_MISSING_CAMERA] = "missing-camera",
+    [CHECK_MISSING_HISTORY] = "missing-history",
     [CHECK_TRUNCATED_PROMPT] = "truncated-prompt",
     [CHECK_STATE_RANGE] = "state-range",
     [CHECK_PREVIOUS_RANGE] = "previous-range",

@@ -6,6 +6,7 @@
 typedef enum {
     /* Refused, unless the setting `allow` names them. */
     CHECK_MISSING_CAMERA,
+    CHECK_MISSING_HISTORY,
     CHECK_TRUNCATED_PROMPT,
     CHECK_STATE_RANGE,
     CHECK_PREVIOUS_RANGE,

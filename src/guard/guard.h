@@ -57,6 +57,7 @@ bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *e
 /* ---- values.c. Values are in the policy's units, not normalised, and offsets where the policy has deltas ---- */
 
 bool guard_state(guard *g, const double *state, int width, pirun_error *err);
+bool guard_past_state(guard *g, const double *state, int width, pirun_error *err);
 bool guard_previous_row(guard *g, const double *row, pirun_error *err);
 bool guard_action_row(guard *g, const double *row, pirun_error *err);
 
@@ -67,6 +68,9 @@ text column_subject(const char *const *names, int column);
 /* ---- previous.c. Values are in robot units ---- */
 
 void guard_remember_chunk(guard *g, const double *state, const float *chunk);
+
+/* Whether this robot has been given a chunk before. */
+bool guard_has_acted(const guard *g);
 
 /* Whether these rows, one or more, are of the last chunk, and the robot has been moved away from it since. */
 bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows);

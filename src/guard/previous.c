@@ -56,3 +56,8 @@ bool guard_previous_units(guard *g, const double *state, int state_width, const 
                         "the previous chunk is near zero and far from the state, so it looks normalised or in radians; "
                         "give it in robot units, as pirun returned it");
 }
+
+bool guard_has_acted(const guard *g)
+{
+    return g->history.chunk_hash != 0;
+}

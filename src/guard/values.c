@@ -53,9 +53,8 @@ static void measure_movement(guard *g, const double *state, int width)
     }
 }
 
-bool guard_state(guard *g, const double *state, int width, pirun_error *err)
+bool guard_past_state(guard *g, const double *state, int width, pirun_error *err)
 {
-    measure_movement(g, state, width);
     if (ranges_look_like_radians(g->rules->state, state, width))
         guard_warn(g, CHECK_RADIANS, "",
                    "the state looks like radians, but the policy was trained on larger units, such as degrees; unless "
@@ -64,6 +63,12 @@ bool guard_state(guard *g, const double *state, int width, pirun_error *err)
         if (!check_state_value(g, i, state[i], err))
             return false;
     return true;
+}
+
+bool guard_state(guard *g, const double *state, int width, pirun_error *err)
+{
+    measure_movement(g, state, width);
+    return guard_past_state(g, state, width, err);
 }
 
 /* ---- Actions ---- */

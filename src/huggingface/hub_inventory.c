@@ -123,7 +123,7 @@ cached_state inventory_check(const hub_name *name, pirun_fetch_kind kind, pirun_
     arena_free(&memory);
     if (!present)
         return CACHED_NOT;
-    return has_list || kind == PIRUN_FETCH_TOKENIZER ? CACHED_WHOLE : CACHED_UNVERIFIED;
+    return has_list || kind != PIRUN_FETCH_CHECKPOINT ? CACHED_WHOLE : CACHED_UNVERIFIED;
 }
 
 text inventory_other_commit(const hub_name *name, pirun_fetch_kind kind)

@@ -16,6 +16,7 @@ static const char *const side_files[] = {"*.json",
                                          "_CHECKPOINT_METADATA",
                                          "*tokenizer.model",
                                          "tokenizer/",
+                                         "backbone/*.json",
                                          "assets/norm_stats.json",
                                          "assets/*/norm_stats.json",
                                          "assets/*/*/norm_stats.json",
@@ -161,6 +162,15 @@ static bool keep_tokenizer(const listing *all, const char *folder, arena *memory
     return (!config || listing_add(needed, config, memory, err)) && listing_add(needed, file, memory, err);
 }
 
+/* Its config comes last, so that where the cache has that, it has the tokenizer too. */
+static bool keep_backbone(const listing *all, const char *folder, arena *memory, listing *needed, pirun_error *err)
+{
+    const char *config = find_file(all, folder, "config.json");
+    if (!config)
+        return fail(err, PIRUN_NOT_FOUND, "the repository has no config.json in %s", place_name(folder));
+    return keep_tokenizer(all, folder, memory, needed, err) && listing_add(needed, config, memory, err);
+}
+
 bool listing_select(const listing *all, const char *subfolder, pirun_fetch_kind kind, arena *memory, listing *needed,
                     pirun_error *err)
 {
@@ -168,6 +178,8 @@ bool listing_select(const listing *all, const char *subfolder, pirun_fetch_kind 
     text folder = text_format("%s%s", subfolder, subfolder[0] ? "/" : "");
     if (kind == PIRUN_FETCH_TOKENIZER)
         return keep_tokenizer(all, folder.s, memory, needed, err);
+    if (kind == PIRUN_FETCH_BACKBONE)
+        return keep_backbone(all, folder.s, memory, needed, err);
     return keep_checkpoint(all, folder.s, memory, needed, err);
 }
 

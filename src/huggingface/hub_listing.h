@@ -18,6 +18,6 @@ bool listing_parse(bytes reply, arena *memory, listing *all, pirun_error *err);
 /* Appends a file, whose name must outlive the listing. An unsafe name is an error. */
 bool listing_add(listing *to, const char *name, arena *memory, pirun_error *err);
 
-/* Chooses the files of the checkpoint or tokenizer in `subfolder`. It is an error if there is none. */
+/* Chooses the files of the checkpoint, tokenizer or backbone in `subfolder`. It is an error if there is none. */
 bool listing_select(const listing *all, const char *subfolder, pirun_fetch_kind kind, arena *memory, listing *needed,
                     pirun_error *err);

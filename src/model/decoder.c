@@ -16,14 +16,15 @@ static decoder_norm take_norm(builder *b, const char *scope, const char *name, c
     return (decoder_norm){.table = graph_add(b->g, table, graph_constant(b->g, NULL, 1, 3 * width, one_for_scale))};
 }
 
-static void take_layer(builder *b, const char *scope, const tower_shape *shape, node *conditions, decoder_layer *layer)
+static void take_layer(builder *b, const char *scope, const tower_shape *shape, bool cross, node *conditions,
+                       decoder_layer *layer)
 {
     int width = shape->width;
     int queries = shape->heads * shape->head_size, keys = shape->kv_heads * shape->head_size;
     layer->attention_norm = take_norm(b, scope, "input_layernorm", shape, conditions);
     layer->q = take_matrix(b, scope, "self_attn.q_proj", queries, width);
-    layer->k = take_matrix(b, scope, "self_attn.k_proj", keys, width);
-    layer->v = take_matrix(b, scope, "self_attn.v_proj", keys, width);
+    layer->k = take_matrix(b, scope, "self_attn.k_proj", keys, cross ? keys : width);
+    layer->v = take_matrix(b, scope, "self_attn.v_proj", keys, cross ? keys : width);
     layer->o = take_matrix(b, scope, "self_attn.o_proj", width, queries);
     layer->mlp_norm = take_norm(b, scope, "post_attention_layernorm", shape, conditions);
     layer->gate = take_matrix(b, scope, "mlp.gate_proj", shape->mlp, width);
@@ -35,7 +36,7 @@ decoder decoder_take(builder *b, const char *scope, const tower_shape *shape, no
 {
     decoder tower = {shape, .layers = graph_alloc(b->g, (size_t)shape->layers, sizeof(decoder_layer))};
     for (int i = 0; tower.layers && i < shape->layers; i++)
-        take_layer(b, text_format("%slayers.%d.", scope, i).s, shape, conditions, &tower.layers[i]);
+        take_layer(b, text_format("%slayers.%d.", scope, i).s, shape, shape->cross[i], conditions, &tower.layers[i]);
     tower.final_norm = take_norm(b, scope, "norm", shape, conditions);
     return tower;
 }
@@ -63,21 +64,41 @@ static node *join_branch(graph *g, node *x, node *branch, node *gate)
     return graph_add(g, x, gate ? graph_mul(g, branch, gate) : branch);
 }
 
-static node *attend(graph *g, const decoder *tower, int index, const decoder_pass *pass, node *x)
+static attention_inputs self_attention(graph *g, const decoder_layer *layer, int index, const decoder_pass *pass,
+                                       node *h)
 {
-    const decoder_layer *layer = &tower->layers[index];
-    normed in = normalize(g, tower, layer->attention_norm, pass, x);
-    attention_inputs heads = {
-        .segments = pass->segments, .mask = pass->mask, .head_size = tower->shape->head_size, .causal = pass->causal};
-    heads.q = graph_rope(g, graph_linear(g, in.h, layer->q, NULL), pass->angles);
-    heads.k = graph_rope(g, graph_linear(g, in.h, layer->k, NULL), pass->angles);
-    heads.v = graph_linear(g, in.h, layer->v, NULL);
+    attention_inputs heads = {.segments = pass->segments, .causal = pass->causal};
+    heads.q = graph_rope(g, graph_linear(g, h, layer->q, NULL), pass->angles);
+    heads.k = graph_rope(g, graph_linear(g, h, layer->k, NULL), pass->angles);
+    heads.v = graph_linear(g, h, layer->v, NULL);
     if (pass->past) {
         heads.past_k = pass->past[index].k;
         heads.past_v = pass->past[index].v;
     }
     if (pass->kept)
         pass->kept[index] = (kv_cache){heads.k, heads.v};
+    return heads;
+}
+
+/* The past keys are rotated already, and not again. */
+static attention_inputs cross_attention(graph *g, const decoder_layer *layer, int index, const decoder_pass *pass,
+                                        node *h)
+{
+    attention_inputs heads = {.segments = pass->cross_segments};
+    heads.q = graph_rope(g, graph_linear(g, h, layer->q, NULL), pass->cross_angles);
+    heads.k = graph_linear(g, pass->past[index].k, layer->k, NULL);
+    heads.v = graph_linear(g, pass->past[index].v, layer->v, NULL);
+    return heads;
+}
+
+static node *attend(graph *g, const decoder *tower, int index, const decoder_pass *pass, node *x)
+{
+    const decoder_layer *layer = &tower->layers[index];
+    normed in = normalize(g, tower, layer->attention_norm, pass, x);
+    attention_inputs heads =
+        (tower->shape->cross[index] ? cross_attention : self_attention)(g, layer, index, pass, in.h);
+    heads.mask = pass->mask;
+    heads.head_size = tower->shape->head_size;
     node *branch = graph_linear(g, graph_attention(g, heads), layer->o, NULL);
     return join_branch(g, x, branch, in.gate);
 }

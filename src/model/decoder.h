@@ -28,11 +28,13 @@ typedef struct {
     node *angles;
     segment_table segments;
     bool causal;
-    node *mask;           /* may be NULL */
-    const kv_cache *past; /* for each layer; may be NULL */
-    kv_cache *kept;       /* receives each layer's own keys and values; may be NULL */
-    int condition;        /* the row of the adaptive norms' tables, */
-    node *row_conditions; /* or if this is not NULL, one for each of the rows */
+    node *mask;                   /* may be NULL */
+    const kv_cache *past;         /* for each layer; may be NULL */
+    kv_cache *kept;               /* receives each layer's own keys and values; may be NULL */
+    node *cross_angles;           /* for the queries of cross-attention layers, if the tower has any, */
+    segment_table cross_segments; /* and their segments, whose own keys are the past's rows */
+    int condition;                /* the row of the adaptive norms' tables, */
+    node *row_conditions;         /* or if this is not NULL, one for each of the rows */
 } decoder_pass;
 
 /* With `conditions`, the norms are adaptive. */

@@ -10,10 +10,13 @@ struct model_family {
     bool (*recognizes)(const tensor_set *weights);
 
     /* Fills in all of the shape but its family. */
-    bool (*read_shape)(const tensor_set *weights, model_shape *shape, pirun_error *err);
+    bool (*read_shape)(const tensor_set *weights, const recipe *r, model_shape *shape, pirun_error *err);
+
+    /* A request's MODEL_EXTRAS. It never falls as the past grows, and never rises with the cameras. */
+    int (*count_extras)(const recipe *r, int cameras, int past_count);
 
     /* Declares the inputs, and returns the chunks. It reports a failure through the graph. */
     node *(*build)(builder *b);
 };
 
-extern const model_family PI0_FAMILY;
+extern const model_family PI0_FAMILY, SMOLVLA_FAMILY;

@@ -19,6 +19,12 @@ double model_guidance_gain(const recipe_sampling *sampling, int step)
     return step == 0 ? recipe_most_guidance(sampling) : (t * t + (1 - t) * (1 - t)) / (t * (1 - t));
 }
 
+bool flow_check_width(int width, pirun_error *err)
+{
+    return (width % 2 == 0 && width >= 4) ||
+           fail(err, PIRUN_BAD_FILE, "the expert's width of %d cannot hold the time's sines and cosines", width);
+}
+
 node *flow_time_embeddings(builder *b, int width)
 {
     graph *g = b->g;

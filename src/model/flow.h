@@ -3,6 +3,9 @@
 
 #include "model/builder.h"
 
+/* Fails unless an expert of this width can hold the time. */
+bool flow_check_width(int width, pirun_error *err);
+
 /* Sines and cosines. Row 0 is for t = 0, which the rows of an action prefix have. Row 1 + s is for step s. */
 node *flow_time_embeddings(builder *b, int width);
 

@@ -9,6 +9,7 @@ const model_input *model_input_named(const model_inputs *inputs, const char *nam
     return NULL;
 }
 
+/* With fixed shapes all rows are fixed, so that constants fit them. */
 static node *declare(builder *b, model_input input)
 {
     model_inputs *all = &b->model->inputs;
@@ -16,7 +17,8 @@ static node *declare(builder *b, model_input input)
         builder_fail(b, PIRUN_INTERNAL_ERROR, "the input %s is declared twice, or is one too many", input.name);
     else
         all->items[all->count++] = input;
-    return graph_input(b->g, input.name, input.rows, input.cols);
+    extent fixed = {.fixed = extent_value(input.rows, b->g->limits)};
+    return graph_input(b->g, input.name, b->model->padded_tokens ? fixed : input.rows, input.cols);
 }
 
 node *declare_input(builder *b, input_kind kind)
@@ -26,9 +28,10 @@ node *declare_input(builder *b, input_kind kind)
     extent chunk = per_request(r->actions.horizon);
     int width = r->actions.padded_width;
     const model_input inputs[] = {
-        [INPUT_PATCHES] = {kind, "patches", {.per[MODEL_CAMERAS] = shape->patches}, 3 * shape->patch * shape->patch},
+        [INPUT_PATCHES] = {kind, "patches", per_frame(b->model, shape->patches), 3 * shape->patch * shape->patch},
         [INPUT_TOKENS] = {kind, "tokens", {.per[MODEL_TOKENS] = 1}, 1},
         [INPUT_STATE] = {kind, "state", per_request(1), r->state.padded_width},
+        [INPUT_STATES] = {kind, "states", {.per[MODEL_EXTRAS] = 1}, r->state.padded_width},
         [INPUT_NOISE] = {kind, "noise", chunk, width},
         [INPUT_PREVIOUS] = {kind, "previous", chunk, width},
         [INPUT_FREE] = {kind, "free", chunk, width},
@@ -56,44 +59,89 @@ int most_in_a_request(const builder *b, extent rows)
     return extent_value(rows, limits);
 }
 
-static node *constant_segments(graph *g, const char *name, int count, segment each)
+/* ---- Layouts ---- */
+
+/* With fixed shapes there is one request, and it has the most of everything. */
+static node *constant_layout(builder *b, const model_input *layout)
 {
-    float *table = graph_alloc(g, (size_t)count * SEGMENT_COLS, sizeof *table);
-    segment s = {0};
-    for (size_t i = 0; table && i < (size_t)count; i++) {
-        s = segment_after(s, each.queries, each.past_keys, each.own_keys);
-        segment_write(s, table + i * SEGMENT_COLS);
+    layout_turn t = {b->model, layout};
+    memcpy(t.own, b->g->limits, sizeof t.own);
+    memcpy(t.all, b->g->limits, sizeof t.all);
+    int rows = turn_rows(&t, layout->rows);
+    float *values = graph_alloc(b->g, (size_t)rows * (size_t)layout->cols, sizeof *values);
+    if (values)
+        layout->write(&t, values);
+    return graph_constant(b->g, layout->name, rows, layout->cols, values);
+}
+
+node *declare_layout(builder *b, model_input layout)
+{
+    layout.kind = INPUT_LAYOUT;
+    return b->model->padded_tokens ? constant_layout(b, &layout) : declare(b, layout);
+}
+
+static void write_equal_segments(const layout_turn *t, float *into)
+{
+    const attention_rows *rows = &t->input->attended;
+    int count = turn_rows(t, t->input->rows);
+    int queries = turn_rows(t, rows->queries) / count;
+    int past_keys = turn_rows(t, rows->past_keys) / count;
+    int own_keys = turn_rows(t, rows->own_keys) / count;
+    segment s = {.first_query = turn_first_row(t, rows->queries),
+                 .first_past = turn_first_row(t, rows->past_keys),
+                 .first_own = turn_first_row(t, rows->own_keys)};
+    for (int i = 0; i < count; i++, into += SEGMENT_COLS) {
+        s = segment_after(s, queries, past_keys, own_keys);
+        segment_write(s, into);
     }
-    return graph_constant(g, name, count, SEGMENT_COLS, table);
 }
 
 segment_table declare_segments(builder *b, const char *name, extent count, attention_rows rows)
 {
     int most = most_in_a_request(b, count);
-    segment largest = {.queries = most_in_a_request(b, rows.queries) / most,
-                       .past_keys = most_in_a_request(b, rows.past_keys) / most,
-                       .own_keys = most_in_a_request(b, rows.own_keys) / most};
-    segment_table segments = {.most_queries = largest.queries, .most_keys = largest.past_keys + largest.own_keys};
-    if (b->model->padded_tokens)
-        segments.table = constant_segments(b->g, name, most, largest);
-    else
-        segments.table = declare(b, (model_input){INPUT_SEGMENTS, name, count, SEGMENT_COLS, .attended = rows});
-    return segments;
+    model_input table = {
+        .name = name, .rows = count, .cols = SEGMENT_COLS, .write = write_equal_segments, .attended = rows};
+    return (segment_table){.table = declare_layout(b, table),
+                           .most_queries = most_in_a_request(b, rows.queries) / most,
+                           .most_keys = most_in_a_request(b, extent_sum(rows.past_keys, rows.own_keys)) / most};
+}
+
+int turn_joined_row(const layout_turn *t, int value)
+{
+    const extent *rows = t->input->joined.rows;
+    int start = 0;
+    for (int i = 0; i < value; i++)
+        start += extent_value(rows[i], t->all);
+    return start + turn_first_row(t, rows[value]);
+}
+
+static void write_joined_order(const layout_turn *t, float *into)
+{
+    const joined_rows *joined = &t->input->joined;
+    for (int i = 0; i < joined->count; i++)
+        into = count_from(into, turn_joined_row(t, i), turn_rows(t, joined->rows[i]));
+}
+
+joiner declare_ordered_joiner(builder *b, model_input order, node *const *values, int count)
+{
+    order.cols = 1;
+    for (int i = 0; i < count && i < MODEL_MAX_JOINED; i++)
+        order.joined.rows[order.joined.count++] = values[i]->rows;
+    if (count > MODEL_MAX_JOINED)
+        builder_fail(b, PIRUN_INTERNAL_ERROR, "%s joins too many values", order.name);
+    return (joiner){count, declare_layout(b, order)};
 }
 
 joiner declare_joiner(builder *b, const char *name, node *const *values, int count)
 {
     if (b->g->limits[MODEL_REQUESTS] == 1)
         return (joiner){count, NULL};
-    model_input order = {INPUT_ORDER, name, .cols = 1};
-    for (int i = 0; i < count && i < MODEL_MAX_JOINED; i++) {
+    model_input order = {.name = name, .write = write_joined_order};
+    for (int i = 0; i < count; i++) {
         extent rows = values[i]->rows;
-        order.joined.rows[order.joined.count++] = rows;
         order.rows = extent_sum(order.rows, extent_is_fixed(rows) ? per_request(rows.fixed) : rows);
     }
-    if (count > MODEL_MAX_JOINED)
-        builder_fail(b, PIRUN_INTERNAL_ERROR, "%s joins too many values", name);
-    return (joiner){count, declare(b, order)};
+    return declare_ordered_joiner(b, order, values, count);
 }
 
 node *join_rows(builder *b, joiner j, node *const *values)

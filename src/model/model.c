@@ -1,18 +1,18 @@
 /* Finds a network's family, and does for each what all of them need. */
 #include "model/family.h"
 
-static const model_family *const FAMILIES[] = {&PI0_FAMILY};
+static const model_family *const FAMILIES[] = {&PI0_FAMILY, &SMOLVLA_FAMILY};
 
-enum { TYPICAL_TOKENS = 48, MAX_PATCHES = 1 << 15 };
+enum { TYPICAL_TOKENS = 48, MAX_PATCHES = 1 << 16 };
 
-bool model_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err)
+bool model_read_shape(const tensor_set *weights, const recipe *r, model_shape *shape, pirun_error *err)
 {
     text known = {""};
     for (int i = 0; i < COUNT_OF(FAMILIES); i++) {
         text_list(&known, FAMILIES[i]->members);
         if (!FAMILIES[i]->recognizes(weights))
             continue;
-        if (!FAMILIES[i]->read_shape(weights, shape, err))
+        if (!FAMILIES[i]->read_shape(weights, r, shape, err))
             return false;
         shape->family = FAMILIES[i];
         return true;
@@ -44,24 +44,36 @@ static int usual_cameras(const recipe *r)
     return MAX(count, 1);
 }
 
+void model_add_variables(const model *m, int cameras, int tokens, int past_count, int *variables)
+{
+    const recipe *r = m->recipe;
+    variables[MODEL_CAMERAS] += cameras;
+    variables[MODEL_TOKENS] += tokens;
+    variables[MODEL_FRAMES] += r->memory.images ? cameras * recipe_camera_frames(r, past_count) : 0;
+    variables[MODEL_EXTRAS] += m->shape.family->count_extras(r, cameras, past_count);
+    variables[MODEL_REQUESTS] += 1;
+}
+
 /* Kernels are tuned for one request, which is where a robot waits. */
 static void set_variables(const model *m, graph *g)
 {
+    const recipe *r = m->recipe;
     int requests = m->padded_tokens ? 1 : m->max_batch;
-    int tokens = m->padded_tokens ? m->padded_tokens : m->recipe->prompt.max_tokens;
-    g->limits[MODEL_CAMERAS] = requests * m->recipe->camera_count;
-    g->limits[MODEL_TOKENS] = requests * tokens;
-    g->limits[MODEL_REQUESTS] = requests;
-    g->typical[MODEL_CAMERAS] = usual_cameras(m->recipe);
-    g->typical[MODEL_TOKENS] = MIN(TYPICAL_TOKENS, tokens);
-    g->typical[MODEL_REQUESTS] = 1;
+    int tokens = m->padded_tokens ? m->padded_tokens : r->prompt.max_tokens;
+    int most[GRAPH_VARIABLES] = {0};
+    model_add_variables(m, r->camera_count, tokens, recipe_most_past(r), most);
+    most[MODEL_EXTRAS] = m->shape.family->count_extras(r, 1, recipe_most_past(r));
+    for (int v = 0; v < GRAPH_VARIABLES; v++)
+        g->limits[v] = requests * most[v];
+    memset(g->typical, 0, sizeof g->typical);
+    model_add_variables(m, usual_cameras(r), MIN(TYPICAL_TOKENS, tokens), recipe_most_past(r), g->typical);
 }
 
 bool model_build(model *m, graph *g, pirun_error *err)
 {
-    int cameras = m->recipe->camera_count;
-    if ((int64_t)m->shape.patches * cameras > MAX_PATCHES)
-        return fail(err, PIRUN_UNSUPPORTED, "%d cameras of %d patches are past the limit of %d patches in all", cameras,
+    int frames = m->recipe->camera_count * recipe_camera_frames(m->recipe, recipe_most_past(m->recipe));
+    if ((int64_t)m->shape.patches * frames > MAX_PATCHES)
+        return fail(err, PIRUN_UNSUPPORTED, "%d frames of %d patches are past the limit of %d patches in all", frames,
                     m->shape.patches, MAX_PATCHES);
     set_variables(m, g);
     m->inputs.count = 0;

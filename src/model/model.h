@@ -9,6 +9,7 @@
 #include "process/process.h"
 
 enum { TOWER_VISION, TOWER_LANGUAGE, TOWER_EXPERT, TOWER_COUNT };
+enum { TOWER_MAX_LAYERS = 256 };
 
 typedef struct {
     const char *name;
@@ -21,27 +22,31 @@ typedef struct {
     /* Decoders only. */
     float gain_offset; /* what a norm adds to its stored gain: 1 for Gemma, 0 for Llama */
     float rope_base;
+    bool cross[TOWER_MAX_LAYERS]; /* the layers that attend to a projection of the past keys, and not to their own */
 } tower_shape;
 
 typedef struct model_family model_family;
 
-/* What the weights tell. */
+/* What the weights and the recipe tell. */
 typedef struct {
     const model_family *family;
     const char *name; /* for people: "pi0.5" */
     bool takes_state; /* as numbers, and not only as text in the prompt */
     tower_shape towers[TOWER_COUNT];
-    int patch, patches; /* a patch's side, and how many a picture has */
+    int patch, patches;  /* a patch's side, and how many a picture has */
+    int positions;       /* the rows of the vision tower's position table, which is a square too */
+    int camera_rows;     /* of the prefix, for each camera */
+    int empty_slot_rows; /* and for each empty slot, which follow the cameras */
     int vocabulary;
 } model_shape;
 
-bool model_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err);
+bool model_read_shape(const tensor_set *weights, const recipe *r, model_shape *shape, pirun_error *err);
 
-typedef struct {
+typedef struct model {
     tensor_set *weights;
     const recipe *recipe;
     model_shape shape;
-    token_list state_lead, state_trail;
+    fixed_tokens tokens; /* all empty when inspecting without a tokenizer */
     int max_batch;
 
     /* If not 0, the graph has fixed shapes: one request, with all cameras and this many tokens. What is absent or
@@ -53,6 +58,9 @@ typedef struct {
 
 /* Fails on any tensor that is missing, misshapen or left over. The graph borrows the weights. */
 bool model_build(model *m, graph *g, pirun_error *err);
+
+/* Adds the variables of a request with so many cameras, tokens and past observations. */
+void model_add_variables(const model *m, int cameras, int tokens, int past_count, int *variables);
 
 /* The flow time at a step, from 1 down. */
 float model_time(const recipe_sampling *sampling, int step);

@@ -1,10 +1,18 @@
 #include "model/builder.h"
 
-enum { MAX_LAYERS = 256, MAX_SIZE = 1 << 20 };
+enum { MAX_SIZE = 1 << 20 };
 
 bool has_tensor(const tensor_set *weights, const char *name)
 {
     return tensor_set_find(weights, name) != NULL;
+}
+
+bool has_scope(const tensor_set *weights, const char *scope)
+{
+    for (int i = 0; i < weights->count; i++)
+        if (text_after(weights->items[i].name, scope))
+            return true;
+    return false;
 }
 
 bool read_size(const tensor_set *weights, const char *scope, const char *name, int axis, int *size, pirun_error *err)
@@ -25,7 +33,7 @@ int count_layers(const tensor_set *weights, const char *prefix)
         const char *rest = text_after(weights->items[i].name, prefix);
         long long index;
         if (rest && text_to_integer(text_format("%.*s", (int)strcspn(rest, "."), rest).s, &index) && index >= count &&
-            index < MAX_LAYERS)
+            index < TOWER_MAX_LAYERS)
             count = (int)index + 1;
     }
     return count;
@@ -86,4 +94,24 @@ dense sensitive(builder *b, dense layer)
     if (!b->g->failed)
         b->g->matrices[layer.weights->id]->sensitive = true;
     return layer;
+}
+
+dense take_outer(builder *b, const char *name, int rows, int cols)
+{
+    return sensitive(b, take_dense(b, "", name, rows, cols));
+}
+
+node *embed_tokens(builder *b, const char *scope, node *ids, float scale)
+{
+    const model_shape *shape = &b->model->shape;
+    int sizes[] = {shape->vocabulary, shape->towers[TOWER_LANGUAGE].width};
+    return graph_embed(b->g, take_tensor(b, scope, "embed_tokens.weight", 2, sizes), ids, scale);
+}
+
+node *embed_fixed_tokens(builder *b, const char *scope, token_list tokens, float scale)
+{
+    float *ids = graph_alloc(b->g, (size_t)tokens.count, sizeof *ids);
+    for (int i = 0; ids && i < tokens.count; i++)
+        ids[i] = (float)tokens.ids[i];
+    return embed_tokens(b, scope, graph_constant(b->g, NULL, tokens.count, 1, ids), scale);
 }

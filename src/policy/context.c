@@ -301,7 +301,7 @@ const float *pirun_context_image(const pirun_context *context, int index, const 
         *camera = r->cameras[inputs->camera_slots[index]].name;
     if (size)
         *size = r->images.size;
-    return inputs->pixels + (size_t)index * 3 * (size_t)r->images.size * (size_t)r->images.size;
+    return network_frame(r, inputs, index, inputs->past_count);
 }
 
 const char *pirun_context_stage(const pirun_context *context, int index, double *milliseconds)

@@ -52,7 +52,7 @@ static bool add_tokenizer(const tokenizer *t, uint64_t *hash, pirun_error *err)
     tokenizer_workspace *workspace = tokenizer_workspace_open(sizeof sample, &scratch, err);
     if (workspace) {
         int count;
-        const int32_t *ids = tokenizer_encode(t, (bytes){sample, sizeof sample - 1}, false, workspace, &count);
+        const int32_t *ids = tokenizer_encode(t, (bytes){sample, sizeof sample - 1}, 0, workspace, &count);
         *hash = hash_bytes(*hash, ids, (size_t)count * sizeof *ids);
     }
     bool ok = workspace != NULL;

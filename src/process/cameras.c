@@ -24,6 +24,8 @@ static bool fail_listing_cameras(const recipe *r, const pirun_request *request, 
 static bool match_cameras(const recipe *r, const pirun_request *request, int *images, pirun_error *err)
 {
     int found = 0;
+    for (int slot = 0; slot < RECIPE_MAX_CAMERAS; slot++)
+        images[slot] = ABSENT;
     for (size_t i = 0; i < request->image_count; i++) {
         const char *key = request_image(request, i).key;
         if (!key)
@@ -46,16 +48,54 @@ static bool match_cameras(const recipe *r, const pirun_request *request, int *im
     return true;
 }
 
+float *network_frame(const recipe *r, const network_inputs *inputs, int camera, int frame)
+{
+    int frames = recipe_camera_frames(r, inputs->past_count);
+    size_t index = (size_t)camera * (size_t)frames + (size_t)MIN(frame, frames - 1);
+    return inputs->pixels + index * CHANNELS * (size_t)r->images.size * (size_t)r->images.size;
+}
+
+static bool resize_frame(observation *o, const pirun_request *request, int index, float *into, picture *from,
+                         pirun_error *err)
+{
+    pirun_image image = request_image(request, (size_t)index);
+    if (!picture_from_image(&image, from, err))
+        return fail_in(err, "camera %s", image.key);
+    resize(o->resizer, from, into);
+    return true;
+}
+
+/* `current` has each slot's place in the current observation. */
+static bool prepare_past_frames(observation *o, const pirun_request *request, int frame, const int *current,
+                                pirun_error *err)
+{
+    const recipe *r = o->recipe;
+    pirun_request past;
+    int images[RECIPE_MAX_CAMERAS];
+    if (!request_read_past(request, (size_t)frame, &past, err))
+        return false;
+    if (!match_cameras(r, &past, images, err))
+        return fail_listing_cameras(r, &past, err);
+    for (int slot = 0, camera = 0; slot < r->camera_count; slot++) {
+        if ((images[slot] == ABSENT) != (current[slot] == ABSENT))
+            return fail_request(err,
+                                "it %s camera %s, unlike the current one; a history needs the same cameras throughout",
+                                images[slot] == ABSENT ? "lacks" : "has", r->cameras[slot].name);
+        picture from;
+        if (images[slot] != ABSENT &&
+            !resize_frame(o, &past, images[slot], network_frame(r, &o->inputs, camera++, frame), &from, err))
+            return false;
+    }
+    return true;
+}
+
 bool prepare_cameras(observation *o, const pirun_request *request, pirun_error *err)
 {
     const recipe *r = o->recipe;
     network_inputs *inputs = &o->inputs;
     int images[RECIPE_MAX_CAMERAS];
-    for (int slot = 0; slot < RECIPE_MAX_CAMERAS; slot++)
-        images[slot] = ABSENT;
     if (!match_cameras(r, request, images, err))
         return fail_listing_cameras(r, request, err);
-    size_t values = CHANNELS * (size_t)r->images.size * (size_t)r->images.size;
     inputs->camera_count = 0;
     for (int slot = 0; slot < r->camera_count; slot++) {
         const recipe_camera *camera = &r->cameras[slot];
@@ -65,13 +105,15 @@ bool prepare_cameras(observation *o, const pirun_request *request, pirun_error *
             return false;
         if (images[slot] == ABSENT)
             continue;
-        pirun_image image = request_image(request, (size_t)images[slot]);
         picture from;
-        if (!picture_from_image(&image, &from, err))
-            return fail_in(err, "camera %s", image.key);
-        resize(o->resizer, &from, inputs->pixels + (size_t)inputs->camera_count * values);
+        float *into = network_frame(r, inputs, inputs->camera_count, inputs->past_count);
+        if (!resize_frame(o, request, images[slot], into, &from, err))
+            return false;
         guard_frame(o->guard, slot, &from);
         inputs->camera_slots[inputs->camera_count++] = slot;
     }
+    for (int frame = 0; r->memory.images && frame < inputs->past_count; frame++)
+        if (!prepare_past_frames(o, request, frame, images, err))
+            return fail_in(err, "observation %d of the history", frame);
     return true;
 }

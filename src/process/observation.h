@@ -10,7 +10,7 @@ struct processor {
     const recipe *recipe;
     const tokenizer *tokenizer;
     int vocabulary; /* the token table's rows */
-    token_list state_lead, state_trail;
+    fixed_tokens fixed;
 };
 
 struct observation {
@@ -20,7 +20,7 @@ struct observation {
     network_inputs inputs;
     bool prepared;
 
-    robot_state state;
+    robot_state state, past_state;
     double *normalized_state;
 
     bool continues; /* the request has a previous chunk, and the guard has not dropped it */
@@ -40,10 +40,15 @@ struct observation {
 /* The bytes that `prompt` needs. */
 size_t prompt_capacity(const recipe *r);
 
+/* The tokenizer's flags for this recipe. */
+unsigned prompt_encoding(const recipe_prompt *prompt);
+
 /* Refuses an added token that the network has no embedding for. */
 bool check_tokens_in_table(const processor *p, token_list tokens, pirun_error *err);
 
-/* The steps after the state's, in order. The request has been through request_read. */
+/* The steps, in order. The request has been through request_read. */
+bool prepare_past(observation *o, const pirun_request *request, pirun_error *err);
+bool prepare_state(observation *o, const pirun_request *request, pirun_error *err);
 bool prepare_prompt(observation *o, const pirun_request *request, pirun_error *err);
 bool prepare_noise(observation *o, const pirun_request *request, pirun_error *err);
 bool prepare_chunking(observation *o, const pirun_request *request, pirun_error *err);

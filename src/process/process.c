@@ -1,12 +1,14 @@
-#include "process/normalize.h"
 #include "process/observation.h"
 
-#include <math.h>
+/* SmolVLM's, two before a camera's rows and one after. */
+#define IMAGE_MARKERS "<fake_token_around_image><global-img><fake_token_around_image>"
 
 /* Added tokens may lie past the table, as PaliGemma's <image> does. A prompt that yields one is refused. */
 static bool check_vocabulary(const tokenizer *t, int vocabulary, guard_rules *rules, pirun_error *err)
 {
     int size = tokenizer_size(t);
+    if (rules->recipe->prompt.bos && tokenizer_bos(t) < 0)
+        return fail(err, PIRUN_UNSUPPORTED, "the tokenizer has no <bos> token; give PaliGemma's tokenizer");
     if (tokenizer_size_without_added(t) > vocabulary || tokenizer_bos(t) >= vocabulary)
         return fail(err, PIRUN_BAD_FILE,
                     "the tokenizer has %d tokens, but the checkpoint's token table has only %d; give the tokenizer "
@@ -31,7 +33,7 @@ static bool encode_fragment(const processor *p, const char *fragment, token_list
     tokenizer_workspace *workspace = tokenizer_workspace_open(source.size, &scratch, err);
     if (workspace) {
         const int32_t *ids =
-            tokenizer_encode(p->tokenizer, source, p->recipe->prompt.special_tokens, workspace, &tokens->count);
+            tokenizer_encode(p->tokenizer, source, prompt_encoding(&p->recipe->prompt), workspace, &tokens->count);
         tokens->ids = arena_copy(memory, ids, (size_t)tokens->count, sizeof *ids, err);
     }
     arena_free(&scratch);
@@ -40,7 +42,7 @@ static bool encode_fragment(const processor *p, const char *fragment, token_list
     if (check_tokens_in_table(p, *tokens, err))
         return true;
     err->code = PIRUN_BAD_FILE;
-    return fail_in(err, "the recipe's text around the state");
+    return fail_in(err, "the recipe's text around the state or the images");
 }
 
 processor *processor_open(guard_rules *rules, const tokenizer *t, int vocabulary, arena *memory, pirun_error *err)
@@ -52,33 +54,31 @@ processor *processor_open(guard_rules *rules, const tokenizer *t, int vocabulary
     p->recipe = r;
     p->tokenizer = t;
     p->vocabulary = vocabulary;
-    bool ok = encode_fragment(p, r->prompt.state_lead, &p->state_lead, memory, err) &&
-              encode_fragment(p, r->prompt.state_trail, &p->state_trail, memory, err);
+    bool ok = encode_fragment(p, r->prompt.state_lead, &p->fixed.state_lead, memory, err) &&
+              encode_fragment(p, r->prompt.state_trail, &p->fixed.state_trail, memory, err) &&
+              encode_fragment(p, r->network.image_markers ? IMAGE_MARKERS : NULL, &p->fixed.image_markers, memory, err);
     return ok ? p : NULL;
 }
 
-token_list processor_state_lead(const processor *p)
+fixed_tokens processor_fixed_tokens(const processor *p)
 {
-    return p->state_lead;
-}
-
-token_list processor_state_trail(const processor *p)
-{
-    return p->state_trail;
+    return p->fixed;
 }
 
 static bool open_inputs(const recipe *r, network_inputs *inputs, arena *memory, pirun_error *err)
 {
     size_t side = (size_t)r->images.size, horizon = (size_t)r->actions.horizon, width = (size_t)r->actions.padded_width;
+    size_t frames = (size_t)r->camera_count * (size_t)recipe_camera_frames(r, recipe_most_past(r));
+    size_t states = 1 + (size_t)recipe_most_past(r);
     *inputs = (network_inputs){
-        .pixels = arena_alloc(memory, (size_t)r->camera_count * CHANNELS * side * side, sizeof(float), err),
+        .pixels = arena_alloc(memory, frames * CHANNELS * side * side, sizeof(float), err),
         .tokens = arena_alloc(memory, (size_t)r->prompt.max_tokens, sizeof(int32_t), err),
-        .state = arena_alloc(memory, (size_t)r->state.padded_width, sizeof(float), err),
+        .states = arena_alloc(memory, states * (size_t)r->state.padded_width, sizeof(float), err),
         .noise = arena_alloc(memory, horizon * width, sizeof(float), err),
         .previous = arena_alloc(memory, horizon * width, sizeof(float), err),
         .pull = arena_alloc(memory, horizon, sizeof(float), err),
     };
-    return inputs->pixels && inputs->tokens && inputs->state && inputs->noise && inputs->previous && inputs->pull;
+    return inputs->pixels && inputs->tokens && inputs->states && inputs->noise && inputs->previous && inputs->pull;
 }
 
 observation *observation_open(const processor *p, guard *g, arena *memory, pirun_error *err)
@@ -100,31 +100,15 @@ observation *observation_open(const processor *p, guard *g, arena *memory, pirun
     };
     bool ok = o.before_first && o.before_takeover && o.normalized_state && o.resizer && o.prompt && o.tokenizer &&
               o.row && o.actions && robot_state_open(r, memory, &o.state, err) &&
-              open_inputs(r, &o.inputs, memory, err);
+              robot_state_open(r, memory, &o.past_state, err) && open_inputs(r, &o.inputs, memory, err);
     return ok ? arena_copy(memory, &o, 1, sizeof o, err) : NULL;
-}
-
-static bool prepare_state(observation *o, const pirun_request *request, pirun_error *err)
-{
-    const recipe *r = o->recipe;
-    if (!robot_state_read(&o->state, request, o->guard, err))
-        return false;
-    for (int i = 0; i < r->state.padded_width; i++) {
-        bool scaled = i < o->state.width || r->state.padding == PAD_BEFORE_NORMALIZING;
-        o->normalized_state[i] = scaled ? normalize(&r->state.normalization, r->float64, i, o->state.values[i]) : 0;
-        o->inputs.state[i] = (float)o->normalized_state[i];
-        if (!isfinite(o->inputs.state[i]))
-            return fail_request(err,
-                                "state value %s is not finite once it is normalised; check its units and statistics",
-                                column_label(r->state.names, i).s);
-    }
-    return true;
 }
 
 const network_inputs *observation_prepare(observation *o, const pirun_request *request, pirun_error *err)
 {
-    o->prepared = prepare_state(o, request, err) && prepare_prompt(o, request, err) && prepare_noise(o, request, err) &&
-                  prepare_chunking(o, request, err) && prepare_cameras(o, request, err);
+    o->prepared = prepare_past(o, request, err) && prepare_state(o, request, err) && prepare_prompt(o, request, err) &&
+                  prepare_noise(o, request, err) && prepare_chunking(o, request, err) &&
+                  prepare_cameras(o, request, err);
     if (!o->prepared)
         return NULL;
     prepare_steps(o, request);

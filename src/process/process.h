@@ -8,10 +8,12 @@
 typedef struct {
     int camera_count;                     /* those present, in the recipe's order */
     int camera_slots[RECIPE_MAX_CAMERAS]; /* their places in the recipe */
-    float *pixels;                        /* [camera_count][3][size][size], RGB, black at -1 and white at 1 */
+    int past_count;                       /* the observations in memory before this one */
+    float *pixels; /* [camera_count][frames, oldest first][3][size][size], RGB, black at -1 and white at 1 */
     int token_count;
-    int32_t *tokens; /* from BOS, without padding */
+    int32_t *tokens; /* from any BOS, without padding */
     float *state;    /* normalised and padded */
+    float *states;   /* with a memory of states: past_count + 1 of them, which end with `state` */
     float *noise;    /* `horizon` rows */
 
     /* Real-time chunking. Without a previous chunk all of these are zero. */
@@ -20,6 +22,9 @@ typedef struct {
     float *pull;     /* guided mode: the weight of each row */
     float guidance;  /* and the limit on each step's gain */
 } network_inputs;
+
+/* A frame of one of the request's cameras; frame `past_count` is the current one. */
+float *network_frame(const recipe *r, const network_inputs *inputs, int camera, int frame);
 
 /* Shared by all callers. */
 typedef struct processor processor;
@@ -32,9 +37,13 @@ typedef struct {
     int count;
 } token_list;
 
-/* The tokens of prompt.state_lead and prompt.state_trail. */
-token_list processor_state_lead(const processor *p);
-token_list processor_state_trail(const processor *p);
+/* Those that are the same in every request. */
+typedef struct {
+    token_list state_lead, state_trail; /* of the recipe's prompt */
+    token_list image_markers;           /* those before a camera's rows, then those after */
+} fixed_tokens;
+
+fixed_tokens processor_fixed_tokens(const processor *p);
 
 /* One caller's buffers. Using it allocates nothing. */
 typedef struct observation observation;

@@ -80,14 +80,32 @@ static bytes fill_template(const observation *o, bytes task)
     return (bytes){o->prompt, (size_t)(out - o->prompt)};
 }
 
+unsigned prompt_encoding(const recipe_prompt *prompt)
+{
+    return (prompt->special_tokens ? ENCODE_SPECIAL_TOKENS : 0) | (prompt->split_digits ? 0 : ENCODE_JOINED_DIGITS);
+}
+
+/* Drops the earliest tokens after any BOS, until there is room for `count` more. */
+static void make_room(const recipe_prompt *prompt, network_inputs *inputs, int count)
+{
+    int32_t *first = inputs->tokens + prompt->bos;
+    int dropped = MAX(0, inputs->token_count + count - prompt->max_tokens);
+    inputs->token_count -= dropped;
+    memmove(first, first + dropped, (size_t)(inputs->token_count - prompt->bos) * sizeof *first);
+}
+
 /* Keeps the tokens that fit, and returns how many the text had. */
 static int append_tokens(observation *o, bytes source)
 {
     const recipe_prompt *prompt = &o->recipe->prompt;
-    int count;
+    int count, first = 0;
     const int32_t *ids =
-        tokenizer_encode(o->processor->tokenizer, source, prompt->special_tokens, o->tokenizer, &count);
-    for (int i = 0; i < count && o->inputs.token_count < prompt->max_tokens; i++)
+        tokenizer_encode(o->processor->tokenizer, source, prompt_encoding(prompt), o->tokenizer, &count);
+    if (prompt->truncation == TRUNCATE_LEFT) {
+        first = MAX(0, count - (prompt->max_tokens - prompt->bos));
+        make_room(prompt, &o->inputs, count - first);
+    }
+    for (int i = first; i < count && o->inputs.token_count < prompt->max_tokens; i++)
         o->inputs.tokens[o->inputs.token_count++] = ids[i];
     return count;
 }
@@ -119,9 +137,10 @@ bool prepare_prompt(observation *o, const pirun_request *request, pirun_error *e
         return fail_request(err, "the prompt is not valid UTF-8; convert it from the encoding that it has");
     if (request->prompt && stripped(task).size == 0)
         guard_warn(o->guard, CHECK_EMPTY_PROMPT, "", "the prompt is empty, so the policy acts without a task");
-    o->inputs.tokens[0] = tokenizer_bos(o->processor->tokenizer);
-    o->inputs.token_count = 1;
-    int needed = 1 + append_tokens(o, fill_template(o, task));
+    o->inputs.token_count = 0;
+    if (prompt->bos)
+        o->inputs.tokens[o->inputs.token_count++] = tokenizer_bos(o->processor->tokenizer);
+    int needed = prompt->bos + append_tokens(o, fill_template(o, task));
     if (prompt->newline == NEWLINE_SEPARATE)
         needed += append_tokens(o, (bytes){"\n", 1});
     if (needed > prompt->max_tokens &&

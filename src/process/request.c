@@ -68,7 +68,20 @@ bool request_read(const pirun_request *given, pirun_request *request, pirun_erro
     if (!read_struct(given, offsetof(pirun_request, rtc_mode), sizeof *given, "pirun_request", request, err))
         return false;
     return check_array(request->images, request->image_count, sizeof(pirun_image), "pirun_image", err) &&
-           check_array(request->states, request->state_count, sizeof(pirun_state), "pirun_state", err);
+           check_array(request->states, request->state_count, sizeof(pirun_state), "pirun_state", err) &&
+           check_array(request->past, request->past_count, sizeof(pirun_request), "pirun_request", err);
+}
+
+bool request_read_past(const pirun_request *request, size_t index, pirun_request *past, pirun_error *err)
+{
+    pirun_request whole;
+    memcpy(&whole, item_at(request->past, index), sizeof whole);
+    pirun_request seen = {.size = sizeof seen,
+                          .states = whole.states,
+                          .state_count = whole.state_count,
+                          .images = whole.images,
+                          .image_count = whole.image_count};
+    return request_read(&seen, past, err);
 }
 
 pirun_image request_image(const pirun_request *request, size_t index)

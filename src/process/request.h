@@ -18,6 +18,9 @@ bool request_read(const pirun_request *given, pirun_request *request, pirun_erro
 pirun_image request_image(const pirun_request *request, size_t index);
 pirun_state request_state(const pirun_request *request, size_t index);
 
+/* As request_read, for one of a request's earlier observations. */
+bool request_read_past(const pirun_request *request, size_t index, pirun_request *past, pirun_error *err);
+
 /* Checks the tags of a batch's items, after which batch_item may be used. */
 bool batch_check(const pirun_batch_item *items, size_t count, pirun_error *err);
 pirun_batch_item *batch_item(pirun_batch_item *items, size_t index);

@@ -125,7 +125,7 @@ bool robot_state_open(const recipe *r, arena *memory, robot_state *s, pirun_erro
     return s->given && s->values;
 }
 
-bool robot_state_read(robot_state *s, const pirun_request *request, guard *g, pirun_error *err)
+static bool read_values(robot_state *s, const pirun_request *request, guard *g, pirun_error *err)
 {
     const recipe *r = g->rules->recipe;
     if (!join_parts(s, g, request, err))
@@ -137,7 +137,17 @@ bool robot_state_read(robot_state *s, const pirun_request *request, guard *g, pi
                                 s->values[i]);
     }
     robot_state_to_policy(r->robot, s->values);
-    return settle_width(s, g, err) && guard_state(g, s->values, s->width, err);
+    return settle_width(s, g, err);
+}
+
+bool robot_state_read(robot_state *s, const pirun_request *request, guard *g, pirun_error *err)
+{
+    return read_values(s, request, g, err) && guard_state(g, s->values, s->width, err);
+}
+
+bool robot_state_read_past(robot_state *s, const pirun_request *request, guard *g, pirun_error *err)
+{
+    return read_values(s, request, g, err) && guard_past_state(g, s->values, s->width, err);
 }
 
 void robot_state_as_action(const recipe *r, const robot_state *s, float *action)

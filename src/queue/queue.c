@@ -55,7 +55,7 @@ bool queue_start(pirun_queue *q, const guard_rules *rules, pirun_infer_fn *infer
     q->playing = arena_alloc(&q->memory, chunk_size, sizeof(float), err);
     q->last_action = arena_alloc(&q->memory, q->width, sizeof(float), err);
     if (!q->playing || !q->last_action || !read_options(q, options, err) ||
-        !robot_state_open(q->recipe, &q->memory, &q->state, err))
+        !robot_state_open(q->recipe, &q->memory, &q->state, err) || !past_open(&q->past, q->recipe, &q->memory, err))
         return false;
     forget_episode(q);
     q->job = job_open(infer, user, chunk_size, &q->memory, err);
@@ -99,10 +99,11 @@ static void drop_rows_after_gap(pirun_queue *q)
     if (!is_gap || !(q->timeline.started || q->timeline.asked))
         return;
     forget_episode(q);
+    past_forget(&q->past);
     guard_warn(&q->guard, CHECK_QUEUE_GAP, "",
-               "%.1f s have passed since the last tick, so the queue has dropped its rows and starts afresh; for a "
+               "%.1f s have passed since the last tick, so the queue has dropped its rows%s and starts afresh; for a "
                "simulator, set max_gap to infinity",
-               seconds);
+               seconds, q->past.ticks ? " and its history" : "");
 }
 
 static bool has_rested(const pirun_queue *q)
@@ -169,6 +170,8 @@ static bool ask_if_due(pirun_queue *q, const pirun_request *seen, pirun_error *e
     if (!snapshot_take(&q->job->observation, seen, err))
         return false;
     pirun_request *request = &q->job->observation.request;
+    if (q->past.ticks && !past_lend(&q->past, request, err))
+        return false;
     int delay = timeline_ask(&q->timeline);
     if (q->timeline.rules.rtc)
         continue_from_playing(q, request, delay);
@@ -210,10 +213,23 @@ static bool play(pirun_queue *q, float *action, pirun_error *err)
     if (!guard_limits(&q->guard, next, q->last_action, err))
         return false;
     sweep_add(&q->since_request, (int)q->width, next);
+    past_advance(&q->past);
     q->seconds_at_rest = 0;
     memcpy(q->last_action, next, q->width * sizeof *next);
     memcpy(action, next, q->width * sizeof *next);
     return true;
+}
+
+/* Any tick may turn out to lie a whole number of strides before a call. */
+static bool remember(pirun_queue *q, const pirun_request *seen, pirun_error *err)
+{
+    if (!q->past.ticks || (!seen && (q->past.has_current || q->past.now == 0)))
+        return true;
+    if (!seen && !guard_refuse(&q->guard, CHECK_MISSING_HISTORY, "", err,
+                               "the policy has a memory (MEM), so every tick needs an observation; without one the "
+                               "last tick's would stand in"))
+        return false;
+    return past_record(&q->past, seen, err);
 }
 
 static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pirun_error *err)
@@ -223,7 +239,7 @@ static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pi
         return false;
     if (seen && has_rested(q))
         catch_up_after_rest(q);
-    if (!collect(q, err) || !ask_if_due(q, seen, err))
+    if (!remember(q, seen, err) || !collect(q, err) || !ask_if_due(q, seen, err))
         return false;
     if (q->silence.code != PIRUN_OK)
         guard_warn(&q->guard, CHECK_NO_ANSWER, "", "%s; the queue keeps asking", q->silence.message);
@@ -261,6 +277,8 @@ static bool read_observation(pirun_queue *q, const pirun_request *given, pirun_r
         return false;
     if (request->previous || request->previous_rows || request->delay)
         return fail(err, PIRUN_BAD_ARGUMENT, "the queue sets previous and delay itself; leave them out");
+    if (request->past_count > 0 || request->has_no_past)
+        return fail(err, PIRUN_BAD_ARGUMENT, "the queue keeps the history itself; leave it out");
     const char *setting = request->rtc_mode ? "rtc_mode" : chunking_guidance_setting(request);
     if (setting && !q->timeline.rules.rtc)
         return fail(err, PIRUN_BAD_ARGUMENT,
@@ -295,6 +313,7 @@ void pirun_queue_reset(pirun_queue *q)
     if (!q)
         return;
     forget_episode(q);
+    past_forget(&q->past);
     q->last_tick = 0;
     q->failure.code = PIRUN_OK;
 }
@@ -320,7 +339,7 @@ static bool fill_report(const pirun_queue *q, pirun_queue_report *report, pirun_
         .delay = t->delays[0],
         .expected_delay = timeline_expected_delay(t),
         .inferring = q->occupied,
-        .wants_observation = may_ask_next(q) || has_rested(q),
+        .wants_observation = may_ask_next(q) || has_rested(q) || q->past.ticks,
         .ticks = t->ticks,
         .chunks = t->chunks,
         .dry_ticks = t->dry_ticks,

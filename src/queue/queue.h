@@ -5,6 +5,7 @@
 #include "process/state.h"
 #include "queue/job.h"
 #include "queue/pace.h"
+#include "queue/past.h"
 #include "queue/timeline.h"
 
 #include <stdatomic.h>
@@ -26,6 +27,7 @@ struct pirun_queue {
 
     guard guard;
     robot_state state;
+    queue_past past;
 
     pace pace;
     double last_tick;                    /* in seconds; 0 before an episode's first */

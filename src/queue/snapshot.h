@@ -12,7 +12,7 @@ typedef struct {
     size_t capacity, used;
 } snapshot;
 
-/* `from` has been through request_read, and has no previous chunk. */
+/* `from` has been through request_read, and has no previous chunk and no past. */
 bool snapshot_take(snapshot *s, const pirun_request *from, pirun_error *err);
 
 void snapshot_free(snapshot *s);

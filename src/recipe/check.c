@@ -81,7 +81,7 @@ static bool check_field(const field *f, const void *owner, pirun_error *err)
 static bool check_fields(const field *fields, const void *owner, pirun_error *err)
 {
     for (const field *f = fields; f->name; f++)
-        if (!check_field(f, owner, err))
+        if (!group_is_absent(f, owner) && !check_field(f, owner, err))
             return false;
     return true;
 }
@@ -230,9 +230,18 @@ static bool check_sampling(const recipe *r, pirun_error *err)
            refuse(err, "sampling.max_delay: %d exceeds actions.horizon, %d", sampling->max_delay, r->actions.horizon);
 }
 
+static bool check_memory(const recipe_memory *memory, pirun_error *err)
+{
+    if (memory->frames > 0 && !memory->images && !memory->states)
+        return refuse(err, "memory: it holds neither images nor states; set one, or give memory as null");
+    int ticks = (memory->frames - 1) * memory->stride;
+    return ticks <= RECIPE_MAX_MEMORY_TICKS ||
+           refuse(err, "memory: its frames reach %d ticks back, past the limit of %d", ticks, RECIPE_MAX_MEMORY_TICKS);
+}
+
 bool recipe_check(const recipe *r, pirun_error *err)
 {
     return check_fields(recipe_fields, r, err) && check_cameras(r, err) && check_state(r, err) &&
            check_actions(r, err) && check_limits(r, err) && check_template(r, err) && check_sampling(r, err) &&
-           (!r->metadata || check_metadata(r->metadata, err));
+           check_memory(&r->memory, err) && (!r->metadata || check_metadata(r->metadata, err));
 }

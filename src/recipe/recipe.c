@@ -9,7 +9,7 @@ recipe recipe_defaults(void)
         .images = {.size = 224, .padding = -1},
         .state = {.padded_width = 32},
         .actions = {.padded_width = 32, .horizon = 50, .play_rows = 50},
-        .prompt = {.max_tokens = 200, .padding_bin = -1},
+        .prompt = {.bos = true, .split_digits = true, .max_tokens = 200, .padding_bin = -1},
         .sampling = {.steps = 10,
                      .min_period = 0.004,
                      .max_period = 4.0,

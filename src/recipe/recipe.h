@@ -16,6 +16,8 @@ enum {
     RECIPE_MAX_TASK_BYTES = 16384,
     RECIPE_MAX_TEMPLATE_BYTES = 1024,
     RECIPE_MAX_GUIDANCE = 1000000,
+    RECIPE_MAX_MEMORY_FRAMES = 16,
+    RECIPE_MAX_MEMORY_TICKS = 2000, /* from the oldest remembered observation to the current one */
     RECIPE_ALOHA_WIDTH = 14
 };
 
@@ -127,14 +129,20 @@ typedef enum {
     NEWLINE_SEPARATE    /* always added, and tokenised by itself */
 } prompt_newline;
 
+/* The end at which a prompt that is too long loses tokens. */
+typedef enum { TRUNCATE_RIGHT, TRUNCATE_LEFT } truncation_side;
+
 typedef struct {
     const char *template; /* with {task} and, if the state is part of it, {state} */
     const char *fallback; /* the task of a request that has none; may be NULL */
     bool clean;           /* strip the task, then turn `_` and line feeds into spaces */
     prompt_newline newline;
     bool special_tokens; /* literal "<eos>" and the like become that token */
+    bool bos;            /* the tokens start with the tokenizer's BOS */
+    bool split_digits;   /* a tokenizer file's rule that each digit stands alone is followed, if it has one */
     int max_tokens;      /* BOS included */
-    bool padded_state;   /* {state} has state.padded_width numbers, not only the robot's */
+    truncation_side truncation;
+    bool padded_state; /* {state} has state.padded_width numbers, not only the robot's */
     state_binning binning;
     int padding_bin; /* what the numbers past the robot's own are; -1 to bin them like the rest */
     /* Text around a state that enters the prefix as one row; each is tokenised by itself. May be NULL. */
@@ -156,6 +164,27 @@ typedef struct {
     double rtc_guidance;
 } recipe_sampling;
 
+/* ---- The network ---- */
+
+/* What SmolVLA's tensors do not tell. All zero for pi0 and pi0.5. */
+typedef struct {
+    int vision_heads, head_size;
+    double vision_epsilon, text_epsilon;
+    int self_attention_every; /* the expert attends to itself at each such layer of the text model; 0 for never */
+    bool shifted_positions;   /* patches are numbered 0, 0, 1, ... along each side, as a faulty transformers did */
+    bool image_markers;       /* special tokens stand around each camera's rows, */
+    int empty_slots;          /* and around this many absent cameras, */
+    int camera_slots;         /* as far as these slots go */
+} recipe_network;
+
+/* MEM: the policy also sees earlier observations, `stride` control ticks apart. All zero if it does not. */
+typedef struct {
+    int frames; /* the current one included */
+    int stride;
+    bool images, states;
+    int attention_every; /* each such layer of the vision tower attends across time */
+} recipe_memory;
+
 typedef struct {
     recipe_camera cameras[RECIPE_MAX_CAMERAS]; /* in the network's order */
     int camera_count;
@@ -168,6 +197,8 @@ typedef struct {
     bool float64; /* the arithmetic on states and actions; else float32 */
     recipe_prompt prompt;
     recipe_sampling sampling;
+    recipe_network network;
+    recipe_memory memory;
     const char *metadata; /* the JSON object that a server greets clients with; may be NULL */
 } recipe;
 
@@ -185,6 +216,18 @@ int recipe_patch_grid(const recipe_images *images, int patch);
 
 /* The greatest gain of guided chunking that does not overshoot the previous chunk. */
 double recipe_most_guidance(const recipe_sampling *sampling);
+
+/* The frames that the network gets of each camera, when a request has this many past observations. */
+static inline int recipe_camera_frames(const recipe *r, int past_count)
+{
+    return r->memory.images ? 1 + past_count : 1;
+}
+
+/* The most past observations that a request may have. */
+static inline int recipe_most_past(const recipe *r)
+{
+    return r->memory.frames > 0 ? r->memory.frames - 1 : 0;
+}
 
 /* The sum of the parts' widths. */
 int recipe_state_width(const recipe *r);

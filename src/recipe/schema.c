@@ -7,6 +7,8 @@ enum { MAX_NAME_BYTES = 256 };
 #define AT(type, member) .name = #member, .offset = offsetof(type, member)
 #define RANGE(low, high) .min = (low), .max = (high)
 #define CHOICE(first, names) .kind = FIELD_CHOICE, .choices = (names), RANGE(first, (first) + COUNT_OF(names) - 2)
+#define OPTIONAL_GROUP(type, members) \
+    .kind = FIELD_GROUP, .optional = true, .item_size = sizeof(type), .fields = (members)
 #define LIST(type, item, count) .kind = FIELD_LIST, .item_size = sizeof(item), .count_offset = offsetof(type, count)
 
 static const char *const filters[] = {"bilinear", "antialiased", NULL};
@@ -17,6 +19,7 @@ static const char *const guards[] = {"replace_zero", "add", "unit", "unit_center
 static const char *const paddings[] = {"after_normalizing", "before_normalizing", NULL};
 static const char *const robots[] = {"plain", "aloha", NULL};
 static const char *const newlines[] = {"none", "if_missing", "separate", NULL};
+static const char *const sides[] = {"right", "left", NULL};
 static const char *const binnings[] = {"floor", "clipped", NULL};
 static const char *const first_steps[] = {"unset", "from_state", "free", NULL};
 static const char *const breaches[] = {"refuse", "clamp", NULL};
@@ -93,7 +96,10 @@ static const field prompt_fields[] = {
     {AT(recipe_prompt, clean), .kind = FIELD_BOOL},
     {AT(recipe_prompt, newline), CHOICE(0, newlines)},
     {AT(recipe_prompt, special_tokens), .kind = FIELD_BOOL},
+    {AT(recipe_prompt, bos), .kind = FIELD_BOOL},
+    {AT(recipe_prompt, split_digits), .kind = FIELD_BOOL},
     {AT(recipe_prompt, max_tokens), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_TOKENS)},
+    {AT(recipe_prompt, truncation), CHOICE(0, sides)},
     {AT(recipe_prompt, padded_state), .kind = FIELD_BOOL},
     {AT(recipe_prompt, binning), CHOICE(0, binnings)},
     {AT(recipe_prompt, padding_bin), .kind = FIELD_INT, RANGE(-1, 255)},
@@ -115,6 +121,28 @@ static const field sampling_fields[] = {
     {0},
 };
 
+static const field network_fields[] = {
+    {AT(recipe_network, vision_heads), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_WIDTH)},
+    {AT(recipe_network, vision_epsilon), .kind = FIELD_NUMBER, RANGE(1e-30, 1)},
+    {AT(recipe_network, head_size), .kind = FIELD_INT, RANGE(2, RECIPE_MAX_WIDTH)},
+    {AT(recipe_network, text_epsilon), .kind = FIELD_NUMBER, RANGE(1e-30, 1)},
+    {AT(recipe_network, self_attention_every), .kind = FIELD_INT, RANGE(0, RECIPE_MAX_WIDTH)},
+    {AT(recipe_network, shifted_positions), .kind = FIELD_BOOL},
+    {AT(recipe_network, image_markers), .kind = FIELD_BOOL},
+    {AT(recipe_network, empty_slots), .kind = FIELD_INT, RANGE(0, RECIPE_MAX_CAMERAS)},
+    {AT(recipe_network, camera_slots), .kind = FIELD_INT, RANGE(0, RECIPE_MAX_CAMERAS)},
+    {0},
+};
+
+static const field memory_fields[] = {
+    {AT(recipe_memory, frames), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_MEMORY_FRAMES)},
+    {AT(recipe_memory, stride), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_MEMORY_TICKS)},
+    {AT(recipe_memory, images), .kind = FIELD_BOOL},
+    {AT(recipe_memory, states), .kind = FIELD_BOOL},
+    {AT(recipe_memory, attention_every), .kind = FIELD_INT, RANGE(1, RECIPE_MAX_WIDTH)},
+    {0},
+};
+
 const field recipe_fields[] = {
     {AT(recipe, cameras), LIST(recipe, recipe_camera, camera_count), .fields = camera_fields,
      RANGE(1, RECIPE_MAX_CAMERAS)},
@@ -127,9 +155,28 @@ const field recipe_fields[] = {
     {AT(recipe, float64), .kind = FIELD_BOOL},
     {AT(recipe, prompt), .kind = FIELD_GROUP, .fields = prompt_fields},
     {AT(recipe, sampling), .kind = FIELD_GROUP, .fields = sampling_fields},
+    {AT(recipe, network), OPTIONAL_GROUP(recipe_network, network_fields)},
+    {AT(recipe, memory), OPTIONAL_GROUP(recipe_memory, memory_fields)},
     {AT(recipe, metadata), .kind = FIELD_METADATA},
     {0},
 };
+
+static bool is_zero(const field *f, const void *owner)
+{
+    if (f->kind == FIELD_BOOL)
+        return !*CONST_MEMBER(bool, owner, f);
+    return f->kind == FIELD_NUMBER ? *CONST_MEMBER(double, owner, f) == 0 : *CONST_MEMBER(int, owner, f) == 0;
+}
+
+bool group_is_absent(const field *f, const void *owner)
+{
+    if (f->kind != FIELD_GROUP || !f->optional)
+        return false;
+    for (const field *member = f->fields; member->name; member++)
+        if (!is_zero(member, CONST_MEMBER(char, owner, f)))
+            return false;
+    return true;
+}
 
 bool fail_inside(pirun_error *err, const char *name)
 {

@@ -23,7 +23,7 @@ typedef struct field {
     const char *name; /* NULL ends a table */
     size_t offset;
     field_kind kind;
-    bool optional;              /* text that may be NULL */
+    bool optional;              /* text that may be NULL, or a group of plain values that is null where all are 0 */
     double min, max;            /* of a number, an enum, or the length of a text or list */
     const char *const *choices; /* the names of an enum's values from `min` on */
     const struct field *fields; /* of a group or of a list's items */
@@ -40,6 +40,9 @@ static inline int list_length(const void *owner, const field *f)
 {
     return *(const int *)((const char *)owner + f->count_offset);
 }
+
+/* Whether this is an optional group that the recipe does not have. */
+bool group_is_absent(const field *f, const void *owner);
 
 /* Makes "rest of the message" into "name.rest of the message", and returns false. */
 bool fail_inside(pirun_error *err, const char *name);

@@ -167,6 +167,10 @@ static bool read_group(const field *f, const cJSON *value, void *owner, arena *m
 
 static bool read_null(const field *f, void *owner, pirun_error *err)
 {
+    if (f->kind == FIELD_GROUP && f->optional) {
+        memset(MEMBER(char, owner, f), 0, f->item_size);
+        return true;
+    }
     bool pointer = f->optional || f->kind == FIELD_TEXTS || f->kind == FIELD_STATISTICS || f->kind == FIELD_DELTAS ||
                    f->kind == FIELD_BOUNDS || f->kind == FIELD_METADATA;
     if (pointer)

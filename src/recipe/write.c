@@ -108,7 +108,7 @@ static cJSON *write_field(const field *f, const void *owner)
     case FIELD_CHOICE: return write_choice(f, *CONST_MEMBER(int, owner, f));
     case FIELD_TEXT: return write_text(*CONST_MEMBER(const char *, owner, f));
     case FIELD_TEXTS: return write_texts(*CONST_MEMBER(const char *const *, owner, f));
-    case FIELD_GROUP: return write_group(f, owner, 0);
+    case FIELD_GROUP: return group_is_absent(f, owner) ? cJSON_CreateNull() : write_group(f, owner, 0);
     case FIELD_LIST: return write_list(f, owner);
     case FIELD_STATISTICS: return write_statistics(f, owner);
     case FIELD_PREVIOUS: return write_previous(f, owner);

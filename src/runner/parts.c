@@ -34,12 +34,14 @@ static bool read_tokenizer(policy_parts *p, pirun_error *err)
     p->tokenizer = tokenizer_read(p->checkpoint.tokenizer, &p->memory, err);
     if (!p->tokenizer)
         return false;
-    const char *setting = tokenizer_unusual_framing(p->tokenizer);
+    const recipe_prompt *prompt = &p->checkpoint.recipe.prompt;
+    const char *setting = tokenizer_other_framing(p->tokenizer, prompt->bos, prompt->truncation == TRUNCATE_LEFT);
     if (setting && p->checkpoint.trained_tokenizer)
         return fail(err, PIRUN_UNSUPPORTED,
-                    "%s: by its %s a prompt is not BOS and the text, cut at its end, and pirun lacks other forms; if "
-                    "training did not use that, give the tokenizer with `tokenizer`",
-                    p->checkpoint.tokenizer, setting);
+                    "%s: by its %s a prompt is not %s, cut at its %s, and pirun lacks other forms; if training did not "
+                    "use that, give the tokenizer with `tokenizer`",
+                    p->checkpoint.tokenizer, setting, prompt->bos ? "BOS and the text" : "the bare text",
+                    prompt->truncation == TRUNCATE_LEFT ? "start" : "end");
     return true;
 }
 
@@ -47,14 +49,12 @@ bool parts_read_model(policy_parts *p, pirun_error *err)
 {
     checkpoint *c = &p->checkpoint;
     p->model = (model){.weights = &c->weights, .recipe = &c->recipe, .max_batch = options_max_batch(&p->options)};
-    if (!model_read_shape(&c->weights, &p->model.shape, err))
+    if (!model_read_shape(&c->weights, &c->recipe, &p->model.shape, err))
         return fail_in(err, "%s", c->folder);
     if (!read_tokenizer(p, err) || !parts_open_processing(p, err))
         return false;
-    if (p->processor) {
-        p->model.state_lead = processor_state_lead(p->processor);
-        p->model.state_trail = processor_state_trail(p->processor);
-    }
+    if (p->processor)
+        p->model.tokens = processor_fixed_tokens(p->processor);
     return true;
 }
 

@@ -22,6 +22,7 @@ static const struct setting {
     int limit;
 } SETTINGS[] = {
     {CHECKPOINT(tokenizer), SETTING_TEXT, 0},
+    {CHECKPOINT(backbone), SETTING_TEXT, 0},
     {CHECKPOINT(preset), SETTING_TEXT, 0},
     {CHECKPOINT(recipe), SETTING_TEXT, 0},
     {CHECKPOINT(steps), SETTING_COUNT, RECIPE_MAX_STEPS},

@@ -9,7 +9,7 @@ static void check_encoding(const tokenizer *t, bytes source, arena *memory)
     pirun_error err;
     int count;
     tokenizer_workspace *workspace = tokenizer_workspace_open(source.size, memory, &err);
-    const int32_t *ids = tokenizer_encode(t, source, source.size % 2, workspace, &count);
+    const int32_t *ids = tokenizer_encode(t, source, source.size % 4, workspace, &count);
     if ((count == 0) != (source.size == 0))
         abort();
     for (int i = 0; i < count; i++)

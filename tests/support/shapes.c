@@ -76,7 +76,7 @@ static void make_other(rng *random, node_shape *shape)
         shape->cols = shape->operand_cols[1] * between(random, 1, 8);
     } else if (shape->op == OP_GATHER) {
         first_rows = between(random, 1, 30);
-        set_operand(shape, 1, shape->rows, 1);
+        set_operand(shape, 1, shape->rows, between(random, 1, 4));
     } else if (shape->op == OP_CONCAT) {
         set_operand(shape, 1, between(random, 1, 30), shape->cols);
         shape->rows += shape->operand_rows[1];
@@ -89,6 +89,8 @@ static void make_other(rng *random, node_shape *shape)
             set_repeating(random, shape, slot, slot < OPS[shape->op].required);
     }
     set_operand(shape, 0, first_rows, shape->cols);
+    if (shape->op == OP_GATHER)
+        shape->cols *= shape->operand_cols[1];
 }
 
 node_shape ragged_shape(int index, int scale, precision p)

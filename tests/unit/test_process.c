@@ -98,8 +98,9 @@ TEST(a_plain_request_gives_no_warning)
     assert_true(inputs->camera_count == 2 && inputs->camera_slots[0] == 0 && inputs->camera_slots[1] == 1);
     assert_true(inputs->pixels[47] == 1 && inputs->pixels[48] == -1);
     assert_string_equal(warnings.s, "");
-    assert_tokens(processor_state_lead(shared).ids, processor_state_lead(shared).count, "State: ", true);
-    assert_int_equal(processor_state_trail(shared).count, 0);
+    assert_tokens(processor_fixed_tokens(shared).state_lead.ids, processor_fixed_tokens(shared).state_lead.count,
+                  "State: ", true);
+    assert_int_equal(processor_fixed_tokens(shared).state_trail.count, 0);
 }
 
 TEST(the_tokenizer_must_fit_the_token_table)

@@ -29,7 +29,7 @@ def check_joint_order(given: Sequence[str], trained: Sequence[str], what: str) -
             )
 
 
-def _as_bytes_if_exact(image: NDArray[Any]) -> NDArray[Any]:
+def as_bytes_if_exact(image: NDArray[Any]) -> NDArray[Any]:
     """LeRobot has divided the camera's bytes by 255. As bytes again, they are a quarter of the size to send."""
     if image.dtype != np.float32:
         return image
@@ -113,7 +113,7 @@ class Inputs:
             if name in images:
                 raise pirun.RequestError(f"two of the robot's cameras stand for {name}; check --rename_map")
             image = batch[key][index].numpy(force=True)
-            images[name] = _as_bytes_if_exact(image) if self.sent_to_server else image
+            images[name] = as_bytes_if_exact(image) if self.sent_to_server else image
         return images
 
     def _camera_keys(self, batch: Mapping[str, Any]) -> list[str]:

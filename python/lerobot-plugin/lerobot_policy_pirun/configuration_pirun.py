@@ -134,6 +134,6 @@ class PirunConfig(PreTrainedConfig):
         """pirun checks every observation against the checkpoint."""
 
     def get_optimizer_preset(self) -> NoReturn:
-        raise NotImplementedError("pirun only runs policies; train with --policy.type=pi05 or pi0")
+        raise NotImplementedError("pirun only runs policies; train with --policy.type=pi05, pi0 or smolvla")
 
     get_scheduler_preset = get_optimizer_preset

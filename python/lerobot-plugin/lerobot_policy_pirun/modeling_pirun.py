@@ -10,6 +10,7 @@ from lerobot.policies import ChunkPolicySpec, ExecutionMode, PreTrainedPolicy, R
 from lerobot.utils.feature_spec import FeatureSpec
 
 from ._chunking import Chunking
+from ._history import NEEDS_EVERY_TICK, History
 from ._inputs import STATE, Inputs, is_warm_up
 from ._runners import LocalRunner, ServerRunner
 from .configuration_pirun import PirunConfig
@@ -32,16 +33,19 @@ class PirunPolicy(PreTrainedPolicy):
 
         # The config looked at the policy earlier, and a Hub branch or a server can change in between.
         recipe = self.runner.description["recipe"]
-        if any(recipe[part] != config.recipe[part] for part in ("cameras", "state", "actions", "sampling")):
+        parts = ("cameras", "state", "actions", "sampling", "memory")
+        if any(recipe.get(part) != config.recipe.get(part) for part in parts):
             raise ValueError(f"{config.server or config.model} changed while LeRobot was starting; start again")
         self.inputs = Inputs(recipe, sent_to_server=bool(config.server))
         self.chunking = Chunking(self.runner.description)
+        self.history = History(recipe["memory"]) if recipe.get("memory") else None
 
         # LeRobot finds the queue by this name, and empties it when the task changes.
         self._action_queue: deque[torch.Tensor] = deque()
 
         # lerobot-policy-server assigns its RTC settings before it builds the policy.
         if self.rtc_settings:
+            self._refuse_chunks_with_memory()
             self.chunking.check(self.rtc_settings)
 
     @classmethod
@@ -56,10 +60,15 @@ class PirunPolicy(PreTrainedPolicy):
         settings = self.config.rtc_config
         return settings if settings and settings.enabled else None
 
+    def _refuse_chunks_with_memory(self) -> None:
+        if self.history:
+            raise ValueError(NEEDS_EVERY_TICK)
+
     def init_rtc_processor(self) -> None:
         """lerobot-rollout calls this once it has assigned its RTC settings, and before it connects the robot."""
         if not self.rtc_settings:
             return
+        self._refuse_chunks_with_memory()
         self.chunking.check(self.rtc_settings)
         if self.config.n_action_steps is not None:
             raise ValueError(
@@ -71,6 +80,7 @@ class PirunPolicy(PreTrainedPolicy):
         return True  # init_rtc_processor checks the mode, and can name the cure
 
     def chunk_inference_spec(self) -> ChunkPolicySpec:
+        self._refuse_chunks_with_memory()
         rtc_modes = [ExecutionMode(f"rtc_{mode}") for mode in self.chunking.modes]
         return ChunkPolicySpec(
             prediction_steps=self.config.chunk_size,
@@ -84,10 +94,14 @@ class PirunPolicy(PreTrainedPolicy):
 
     def reset(self) -> None:
         self._action_queue.clear()
+        if self.history:
+            self.history.clear()
 
     def select_action(self, batch: Mapping[str, Any], noise: torch.Tensor | None = None) -> torch.Tensor:
+        if self.history:
+            self.history.record(self._observations(batch))
         if not self._action_queue:
-            chunks = self.predict_action_chunk(batch, noise)
+            chunks = self._infer(batch, self._observations(batch), noise)
             self._action_queue.extend(chunks[:, : self.config.play_rows].unbind(1))
         return self._action_queue.popleft()
 
@@ -99,22 +113,32 @@ class PirunPolicy(PreTrainedPolicy):
         prev_chunk_left_over: torch.Tensor | None = None,
         execution_horizon: int | None = None,
     ) -> torch.Tensor:
-        if prev_chunk_left_over is not None and not self.rtc_settings:
+        self._refuse_chunks_with_memory()
+        observations = self._observations(batch)
+        if prev_chunk_left_over is None:
+            return self._infer(batch, observations, noise)
+        if not self.rtc_settings:
             raise ValueError("prev_chunk_left_over has no effect until config.rtc_config is set and enabled")
+        for index, observation in enumerate(observations):
+            previous = prev_chunk_left_over[index] if prev_chunk_left_over.ndim == 3 else prev_chunk_left_over
+            observation |= self.chunking.request_fields(
+                self.rtc_settings, previous.numpy(force=True), inference_delay or 0, execution_horizon
+            )
+        return self._infer(batch, observations, noise)
+
+    def _observations(self, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [self.inputs.observation(batch, index) for index in range(len(batch[STATE]))]
+
+    def _infer(
+        self, batch: Mapping[str, Any], observations: list[dict[str, Any]], noise: torch.Tensor | None
+    ) -> torch.Tensor:
         states = batch[STATE]
         if noise is None:
             noise = self._draw_noise(len(states), states.device)
-
-        observations = []
-        for index in range(len(states)):
-            observation = self.inputs.observation(batch, index)
+        for index, observation in enumerate(observations):
             observation["noise"] = noise[index].numpy(force=True)
-            if prev_chunk_left_over is not None:
-                previous = prev_chunk_left_over[index] if prev_chunk_left_over.ndim == 3 else prev_chunk_left_over
-                observation |= self.chunking.request_fields(
-                    self.rtc_settings, previous.numpy(force=True), inference_delay or 0, execution_horizon
-                )
-            observations.append(observation)
+            if self.history:
+                observation["history"] = self.history.before_last(index)
 
         warming_up = all(is_warm_up(batch, index) for index in range(len(states)))
         chunks = self.runner.chunks(observations, warming_up)
@@ -127,6 +151,6 @@ class PirunPolicy(PreTrainedPolicy):
         return torch.randn(batch_size, actions["horizon"], actions["padded_width"], dtype=torch.float32, device=device)
 
     def forward(self, *_: object) -> NoReturn:
-        raise NotImplementedError("pirun only runs policies; train with --policy.type=pi05 or pi0")
+        raise NotImplementedError("pirun only runs policies; train with --policy.type=pi05, pi0 or smolvla")
 
     get_optim_params = forward

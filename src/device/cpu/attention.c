@@ -12,7 +12,7 @@ typedef struct {
 
 static size_t worker_bytes(const node_attributes *attr)
 {
-    size_t rows = (size_t)attr->most_keys + 2 * (size_t)attr->head_size + 3 * (size_t)TILE_MAX_COLS;
+    size_t rows = KEY_BLOCK + 2 * (size_t)attr->head_size + 3 * (size_t)TILE_MAX_COLS;
     return rows * TILE_MAX_COLS * sizeof(float);
 }
 

@@ -87,6 +87,8 @@ typedef struct {
  * and the softmax needs no sums across lanes.
  */
 
+enum { KEY_BLOCK = 96 }; /* keys whose values and weights stay in cache while all columns of V pass */
+
 typedef struct {
     const float *k, *v;
     size_t k_stride, v_stride;
@@ -101,7 +103,7 @@ typedef struct {
     operand mask;
     bool causal;
     int places[TILE_MAX_COLS]; /* of the queries in their segment */
-    float *scratch;            /* (keys + 2 head_size) * tile_cols floats, and a little more; see attention_scratch */
+    float *scratch; /* (KEY_BLOCK + 2 head_size) * tile_cols floats, and a little more; see attention_scratch */
 } attention_job;
 
 /* ---- The rest go row by row ---- */

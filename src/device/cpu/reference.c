@@ -126,12 +126,18 @@ static void attention_row(const cpu_call *call, int row, float *out, float *scor
         attention_head(call, row, head, out + (size_t)head * (size_t)size, scores);
 }
 
-static const float *copied_row(const cpu_call *call, int row)
+static void gather_row(const cpu_call *call, int row, float *out)
+{
+    const operand *table = &call->in[0], *indices = &call->in[1];
+    for (int i = 0; i < indices->cols; i++, out += table->cols)
+        memcpy(out, row_at(table, (int)row_at(indices, row)[i]), (size_t)table->cols * sizeof *out);
+}
+
+static void concat_row(const cpu_call *call, int row, float *out)
 {
     const operand *first = &call->in[0], *second = &call->in[1];
-    if (call->node->op == OP_GATHER)
-        return row_at(first, (int)*row_at(second, row));
-    return row < first->rows ? row_at(first, row) : row_at(second, row - first->rows);
+    const float *from = row < first->rows ? row_at(first, row) : row_at(second, row - first->rows);
+    memcpy(out, from, (size_t)call->out.cols * sizeof *out);
 }
 
 static void elementwise_row(const cpu_call *call, int row, float *out)
@@ -145,8 +151,8 @@ static void elementwise_row(const cpu_call *call, int row, float *out)
 static void compute_row(const cpu_call *call, int row, float *out, float *scores)
 {
     switch (call->node->op) {
-    case OP_GATHER:
-    case OP_CONCAT: memcpy(out, copied_row(call, row), (size_t)call->out.cols * sizeof *out); break;
+    case OP_GATHER: gather_row(call, row, out); break;
+    case OP_CONCAT: concat_row(call, row, out); break;
     case OP_LINEAR: linear_row(call, row, out); break;
     case OP_LAYER_NORM:
     case OP_RMS_NORM: norm_row(call, row, out); break;

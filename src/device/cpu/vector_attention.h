@@ -1,12 +1,14 @@
-/* Attention for a tile of queries, one in each lane, for any instruction set. All three matrices in the scratch space
- * are TILE_COLS wide: the queries [head_size], the scores [keys] and the results [head_size]. */
+/* Attention for a tile of queries, one in each lane, for any instruction set.
+ *
+ * Keys go by in blocks, so that their scores stay in the first-level cache however many there are. Each lane keeps its
+ * largest score so far, and scales down what it has summed whenever that grows. All three matrices in the scratch space
+ * are TILE_COLS wide: the queries [head_size], the results [head_size] and a block's scores [KEY_BLOCK]. */
 #pragma once
 
 #include "device/cpu/vector_tile.h"
 
+#include <float.h>
 #include <math.h>
-
-enum { KEY_BLOCK = 96 }; /* keys whose values and weights stay in cache while all columns of V pass */
 
 /* sums[r] (+)= the sum over k of a[r * row_step + k * depth_step] * b[k] */
 typedef struct {
@@ -54,34 +56,90 @@ INLINE void multiply_all_rows(strided_product p, int rows, bool along_rows, bool
     }
 }
 
-KERNEL void score_keys(const key_run *run, int head_size, float *queries, float *scores, bool half)
+typedef struct {
+    const attention_job *job;
+    float *queries, *results, *scores;
+    bool half; /* only the first half of the lanes have queries */
+    int keys_done;
+    vec largest[TILE_VECTORS], totals[TILE_VECTORS];
+} running_softmax;
+
+KERNEL void score_keys(const running_softmax *s, const key_run *block)
 {
-    multiply_all_rows((strided_product){run->k, run->k_stride, 1, head_size, queries, scores, false, NULL}, run->count,
-                      true, half);
+    strided_product p = {block->k, block->k_stride, 1, s->job->head_size, s->queries, s->scores};
+    multiply_all_rows(p, block->count, true, s->half);
 }
 
-KERNEL void mix_values(const key_run *run, int head_size, float *weights, float *results, bool resume, bool half)
+KERNEL void mix_values(const running_softmax *s, const key_run *block)
 {
-    for (int first = 0; first < run->count; first += KEY_BLOCK)
-        multiply_all_rows((strided_product){run->v + (size_t)first * run->v_stride, 1, run->v_stride,
-                                            MIN(KEY_BLOCK, run->count - first), tile_cell(weights, first, 0), results,
-                                            resume || first > 0, NULL},
-                          head_size, false, half);
+    strided_product p = {block->v, 1, block->v_stride, block->count, s->scores, s->results, .resume = s->keys_done > 0};
+    multiply_all_rows(p, s->job->head_size, false, s->half);
 }
 
-/* Turns scores into weights that are not yet divided by their totals, and gives the inverses of those. */
-KERNEL void softmax_lanes(float *scores, int keys, bool half, vec *inverse_totals)
+KERNEL void hide_masked_keys(const running_softmax *s, int count)
 {
-    for (int v = 0; v < (half ? TILE_VECTORS / 2 : TILE_VECTORS); v++) {
-        vec largest = splat(-INFINITY), total = splat(0);
-        for (int key = 0; key < keys; key++)
-            largest = maximum(largest, load(tile_cell(scores, key, v)));
-        for (int key = 0; key < keys; key++) {
+    const operand *mask = &s->job->mask;
+    for (int key = 0; key < MIN(count, mask->rows - s->keys_done); key++)
+        if (*row_at(mask, s->keys_done + key) == 0)
+            EACH_VECTOR (v)
+                store(tile_cell(s->scores, key, v), splat(-INFINITY));
+}
+
+/* `first` is the block's place among the segment's own keys. */
+KERNEL void hide_later_keys(const running_softmax *s, int first, int count)
+{
+    for (int query = 0; query < s->job->query_count; query++)
+        for (int key = MAX(0, s->job->places[query] + 1 - first); key < count; key++)
+            tile_cell(s->scores, key, 0)[query] = -INFINITY;
+}
+
+/* Two chains, since each maximum waits for the one before. */
+INLINE vec largest_score(float *scores, int count, int v, vec so_far)
+{
+    vec even = so_far, odd = load(tile_cell(scores, count - 1, v));
+    for (int key = 0; key + 1 < count; key += 2) {
+        even = maximum(even, load(tile_cell(scores, key, v)));
+        odd = maximum(odd, load(tile_cell(scores, key + 1, v)));
+    }
+    return maximum(even, odd);
+}
+
+/* Turns a block's scores into weights that are not yet divided by their totals. */
+KERNEL void weigh_keys(running_softmax *s, int count)
+{
+    float *scores = s->scores, *results = s->results;
+    int summed_rows = s->keys_done > 0 ? s->job->head_size : 0;
+    for (int v = 0; v < (s->half ? TILE_VECTORS / 2 : TILE_VECTORS); v++) {
+        vec largest = largest_score(scores, count, v, s->largest[v]);
+        vec shrink = exponential(s->largest[v] - largest);
+        for (int row = 0; row < summed_rows; row++)
+            store(tile_cell(results, row, v), load(tile_cell(results, row, v)) * shrink);
+        vec total = splat(0);
+        for (int key = 0; key < count; key++) {
             vec weight = exponential(load(tile_cell(scores, key, v)) - largest);
             store(tile_cell(scores, key, v), weight);
             total += weight;
         }
-        inverse_totals[v] = 1 / total;
+        s->largest[v] = largest;
+        s->totals[v] = multiply_add(s->totals[v], shrink, total);
+    }
+}
+
+KERNEL void attend_to_run(running_softmax *s, const key_run *run, bool causal)
+{
+    int seen = causal ? MIN(run->count, s->job->places[s->job->query_count - 1] + 1) : run->count;
+    for (int first = 0; first < seen; first += KEY_BLOCK) {
+        key_run block = *run;
+        block.k += (size_t)first * run->k_stride;
+        block.v += (size_t)first * run->v_stride;
+        block.count = MIN(KEY_BLOCK, seen - first);
+        score_keys(s, &block);
+        hide_masked_keys(s, block.count);
+        if (causal)
+            hide_later_keys(s, first, block.count);
+        weigh_keys(s, block.count);
+        mix_values(s, &block);
+        s->keys_done += block.count;
     }
 }
 
@@ -118,13 +176,14 @@ KERNEL void gather_queries(const attention_job *job, float *queries)
     }
 }
 
-KERNEL void scatter_results(const attention_job *job, float *results, const vec *inverse_totals)
+KERNEL void scatter_results(const attention_job *job, float *results, const vec *totals)
 {
     for (int v = 0; v * LANES < job->query_count; v++) {
+        vec inverse_total = 1 / totals[v];
         for (int col = 0; col < job->head_size; col += LANES) {
             vec square[LANES];
             for (int i = 0; i < LANES; i++)
-                square[i] = load(tile_cell(results, MIN(col + i, job->head_size - 1), v)) * inverse_totals[v];
+                square[i] = load(tile_cell(results, MIN(col + i, job->head_size - 1), v)) * inverse_total;
             transpose(square);
             for (int i = 0, query = v * LANES; i < LANES && query < job->query_count; i++, query++)
                 store_some(job->outs[query] + col, square[i], job->head_size - col);
@@ -132,32 +191,16 @@ KERNEL void scatter_results(const attention_job *job, float *results, const vec 
     }
 }
 
-KERNEL void hide_later_keys(const attention_job *job, float *own_scores)
-{
-    for (int query = 0; query < job->query_count; query++)
-        for (int key = job->places[query] + 1; key < job->runs[1].count; key++)
-            tile_cell(own_scores, key, 0)[query] = -INFINITY;
-}
-
 KERNEL void attend(const attention_job *job)
 {
-    int size = job->head_size, past = job->runs[0].count, keys = past + job->runs[1].count;
-    float *queries = job->scratch, *results = tile_cell(queries, ROUND_UP(size, LANES), 0);
-    float *scores = tile_cell(results, size, 0), *own_scores = tile_cell(scores, past, 0);
-    bool half = job->query_count <= TILE_COLS / 2;
+    running_softmax s = {job, .queries = job->scratch, .half = job->query_count <= TILE_COLS / 2};
+    s.results = tile_cell(s.queries, ROUND_UP(job->head_size, LANES), 0);
+    s.scores = tile_cell(s.results, job->head_size, 0);
+    EACH_VECTOR (v)
+        s.largest[v] = splat(-FLT_MAX); /* finite, so that a block of hidden keys gives zeros */
 
-    gather_queries(job, queries);
-    score_keys(&job->runs[0], size, queries, scores, half);
-    score_keys(&job->runs[1], size, queries, own_scores, half);
-    for (int key = 0; key < MIN(job->mask.rows, keys); key++)
-        if (*row_at(&job->mask, key) == 0)
-            EACH_VECTOR (v)
-                store(tile_cell(scores, key, v), splat(-INFINITY));
-    if (job->causal)
-        hide_later_keys(job, own_scores);
-    vec inverse_totals[TILE_VECTORS];
-    softmax_lanes(scores, keys, half, inverse_totals);
-    mix_values(&job->runs[0], size, scores, results, false, half);
-    mix_values(&job->runs[1], size, own_scores, results, past > 0, half);
-    scatter_results(job, results, inverse_totals);
+    gather_queries(job, s.queries);
+    attend_to_run(&s, &job->runs[0], false);
+    attend_to_run(&s, &job->runs[1], job->causal);
+    scatter_results(job, s.results, s.totals);
 }

@@ -92,10 +92,18 @@ bool buckets_have_same_blocks(const buckets *b, const int *first, const int *sec
     return true;
 }
 
+int buckets_block_mixes(const buckets *b)
+{
+    int mixes = 1;
+    for (int v = 0; v < GRAPH_BATCH; v++)
+        mixes *= is_exact(b, v) ? MAX(1, b->limit[v]) : 1;
+    return mixes;
+}
+
 bool buckets_lack_blocks(const buckets *b, const int *rounded)
 {
     for (int v = 0; v < GRAPH_BATCH; v++)
-        if (is_exact(b, v) && rounded[v] == 0)
+        if (is_exact(b, v) && b->limit[v] > 0 && rounded[v] == 0)
             return true;
     return false;
 }

@@ -137,6 +137,9 @@ bool buckets_next(const buckets *b, int *rounded);
 bool buckets_have_same_blocks(const buckets *b, const int *first, const int *second);
 bool buckets_lack_blocks(const buckets *b, const int *rounded);
 
+/* In how many ways a request can have its blocks. */
+int buckets_block_mixes(const buckets *b);
+
 /* product.c */
 bool cuda_plan_product(cuda_prepared *p, int index, arena *memory, pirun_error *err);
 bool cuda_multiply(const cuda_queue *q, int index, int rows, pirun_error *err);

@@ -50,14 +50,17 @@ static bool takes_batches(const cuda_queue *q)
 }
 
 /* Buckets are captured many at once, so that no later prompt or batch size has to wait for its own: those that differ
- * from the wanted one only in such sizes, and with batches also every one for a lone request. */
+ * from the wanted one only in such sizes, and with batches also every one for a lone request, unless a
+ * memory of frames makes those too many. */
 static bool record_buckets(cuda_queue *q, const recording *wanted, pirun_error *err)
 {
     const buckets *b = &q->prepared->buckets;
+    enum { MOST_MIXES = 16 };
+    bool with_lone = takes_batches(q) && buckets_block_mixes(b) <= MOST_MIXES;
     recording r = *wanted;
     buckets_first(b, r.rounded);
     do {
-        bool is_lone = takes_batches(q) && r.rounded[GRAPH_BATCH] == 1 && !buckets_lack_blocks(b, r.rounded);
+        bool is_lone = with_lone && r.rounded[GRAPH_BATCH] == 1 && !buckets_lack_blocks(b, r.rounded);
         if (!is_lone && !buckets_have_same_blocks(b, r.rounded, wanted->rounded))
             continue;
         r.next = q->recordings;

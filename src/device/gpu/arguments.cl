@@ -1,6 +1,6 @@
 /* What every GPU kernel is told about its launch. The host includes this file too, so it holds only 32-bit numbers. */
 
-enum { GPU_VARIABLES = 3, GPU_OPERANDS = 7 };
+enum { GPU_VARIABLES = 5, GPU_OPERANDS = 7 };
 
 /* The operands of a linear, a norm and attention, as in graph.h. */
 enum { SLOT_BIAS = 1, SLOT_GAIN, SLOT_RESIDUAL };

@@ -100,8 +100,11 @@ KERNEL pirun_gather(PARAMETERS)
     if (GROUP_X >= OUTPUT_ROWS)
         return;
     operand table = INPUT(0);
-    int index = (int)*row_at(INPUT(1), GROUP_X);
-    copy_chunk(work, a, row_at(table, max(0, min(index, table.rows - 1)))); /* a stray read can take a GPU down */
+    GLOBAL const float *indices = row_at(INPUT(1), GROUP_X);
+    EACH_IN_CHUNK (i) {
+        int index = max(0, min((int)indices[i / table.cols], table.rows - 1)); /* a stray read can take a GPU down */
+        OUTPUT_ROW(GROUP_X)[i] = row_at(table, index)[i % table.cols];
+    }
 }
 #endif
 

@@ -1,7 +1,8 @@
-/* Literals are cut out first. The text between them starts as single characters, and the neighbours with the lowest
- * rank, leftmost first, are merged until none can be. A heap keeps that to O(n log n). */
+/* Literals are cut out first. The text between them, or each of its words, starts as single characters, and the
+ * neighbours with the lowest rank, leftmost first, are merged until none can be. A heap keeps that to O(n log n). */
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "formats/tokenizer/byte_level.h"
 #include "formats/tokenizer/vocabulary.h"
 
 typedef struct {
@@ -18,23 +19,24 @@ typedef struct {
 } candidate;
 
 struct tokenizer_workspace {
-    char *replaced;
+    char *replaced, *spelt;
     symbol *symbols;
     candidate *heap;
     int32_t *ids;
     int heap_size, id_count;
     const tokenizer *t;
-    bool special_tokens;
+    unsigned flags;
 };
 
 tokenizer_workspace *tokenizer_workspace_open(size_t max_bytes, arena *memory, pirun_error *err)
 {
     /* A merge takes one candidate from the heap and adds two at most. */
     tokenizer_workspace w = {.replaced = arena_alloc(memory, max_bytes, UTF8_MAX_BYTES, err),
+                             .spelt = arena_alloc(memory, max_bytes, BYTE_SPELLING_MAX, err),
                              .symbols = arena_alloc(memory, max_bytes, sizeof(symbol), err),
                              .heap = arena_alloc(memory, max_bytes, 2 * sizeof(candidate), err),
                              .ids = arena_alloc(memory, max_bytes, UTF8_MAX_BYTES * sizeof(int32_t), err)};
-    return w.replaced && w.symbols && w.heap && w.ids ? arena_copy(memory, &w, 1, sizeof w, err) : NULL;
+    return w.replaced && w.spelt && w.symbols && w.heap && w.ids ? arena_copy(memory, &w, 1, sizeof w, err) : NULL;
 }
 
 static bool goes_first(const candidate *a, const candidate *b)
@@ -139,12 +141,48 @@ static void encode_by_merging(tokenizer_workspace *w, bytes source)
 
 typedef void encoder_fn(tokenizer_workspace *w, bytes source);
 
+/* Without an unknown token, a byte that the vocabulary lacks is dropped. */
+static void encode_word(tokenizer_workspace *w, bytes word)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < word.size; i++) {
+        bytes letter = {w->spelt + size, byte_level_spell((unsigned char)word.data[i], w->spelt + size)};
+        if (w->t->unknown != NO_TOKEN || piece_find(&w->t->pieces, letter))
+            size += letter.size;
+    }
+    encode_by_merging(w, (bytes){w->spelt, size});
+}
+
+static void encode_in_parts(tokenizer_workspace *w, bytes source, size_t (*first_part)(bytes), encoder_fn *encode_part)
+{
+    while (source.size > 0) {
+        size_t size = first_part(source);
+        encode_part(w, (bytes){source.data, size});
+        source = (bytes){source.data + size, source.size - size};
+    }
+}
+
+static void encode_words(tokenizer_workspace *w, bytes source)
+{
+    encode_in_parts(w, source, byte_level_word, encode_word);
+}
+
+static void encode_plain_text(tokenizer_workspace *w, bytes source)
+{
+    if (!w->t->byte_level)
+        encode_by_merging(w, source);
+    else if (w->t->splits_digits && !(w->flags & ENCODE_JOINED_DIGITS))
+        encode_in_parts(w, source, byte_level_until_digit, encode_words);
+    else
+        encode_words(w, source);
+}
+
 static void encode_around(tokenizer_workspace *w, const piece_map *literals, bytes source, encoder_fn *encode_between)
 {
     size_t done = 0;
     for (size_t at = 0; at < source.size;) {
         const piece *found = piece_find_longest_prefix(literals, (bytes){source.data + at, source.size - at});
-        if (found && (w->special_tokens || !found->special)) {
+        if (found && (w->flags & ENCODE_SPECIAL_TOKENS || !found->special)) {
             encode_between(w, (bytes){source.data + done, at - done});
             w->ids[w->id_count++] = found->id;
             at = done = at + found->length;
@@ -157,14 +195,14 @@ static void encode_around(tokenizer_workspace *w, const piece_map *literals, byt
 
 static void encode_with_spaces_replaced(tokenizer_workspace *w, bytes source)
 {
-    encode_around(w, &w->t->literals, tokenizer_replace_spaces(w->t, source, w->replaced), encode_by_merging);
+    encode_around(w, &w->t->literals, tokenizer_replace_spaces(w->t, source, w->replaced), encode_plain_text);
 }
 
-const int32_t *tokenizer_encode(const tokenizer *t, bytes source, bool special_tokens, tokenizer_workspace *workspace,
+const int32_t *tokenizer_encode(const tokenizer *t, bytes source, unsigned flags, tokenizer_workspace *workspace,
                                 int *count)
 {
     workspace->t = t;
-    workspace->special_tokens = special_tokens;
+    workspace->flags = flags;
     workspace->id_count = 0;
     encode_around(workspace, &t->raw_literals, source, encode_with_spaces_replaced);
     *count = workspace->id_count;

@@ -38,12 +38,29 @@ static bool read_normalizer(tokenizer *t, const cJSON *root, pirun_error *err)
     return true;
 }
 
-/* Gemma's splits at spaces, after they have all been replaced. */
-static bool check_pre_tokenizer(const tokenizer *t, const cJSON *root, pirun_error *err)
+static bool is_of_type(const cJSON *step, const char *type)
+{
+    return text_equal(string_field(step, "type"), type);
+}
+
+static bool is_plain_byte_level(const cJSON *step)
+{
+    return is_of_type(step, "ByteLevel") && cJSON_IsFalse(json_field(step, "add_prefix_space")) &&
+           !cJSON_IsFalse(json_field(step, "use_regex"));
+}
+
+/* Gemma's splits at spaces, after they have all been replaced. SmolVLM's splits off digits, and is then byte-level. */
+static bool read_pre_tokenizer(tokenizer *t, const cJSON *root, pirun_error *err)
 {
     const cJSON *step = only_step(json_field(root, "pre_tokenizer"), "pretokenizers");
-    return !step ||
-           (acts_on_spaces(step, "Split") && !cJSON_IsTrue(json_field(step, "invert")) && t->space[0] != ' ') ||
+    const cJSON *steps = json_field(step, "pretokenizers");
+    t->splits_digits = cJSON_GetArraySize(steps) == 2 && is_of_type(steps->child, "Digits") &&
+                       cJSON_IsTrue(json_field(steps->child, "individual_digits"));
+    t->byte_level = is_plain_byte_level(t->splits_digits ? steps->child->next : step);
+    bool spaces_are_replaced = t->space[0] != ' ';
+    if (!step || (t->byte_level && !spaces_are_replaced))
+        return true;
+    return (acts_on_spaces(step, "Split") && !cJSON_IsTrue(json_field(step, "invert")) && spaces_are_replaced) ||
            fail_unimplemented(err, "a %.80s pre-tokenizer", string_field(step, "type"));
 }
 
@@ -172,16 +189,15 @@ static bool read_added_tokens(tokenizer *t, const cJSON *tokens, arena *memory, 
     return true;
 }
 
-static const char *find_unusual_framing(const cJSON *root)
+static framing find_framing(const cJSON *root)
 {
     const cJSON *processor = only_step(json_field(root, "post_processor"), "processors");
     const cJSON *pieces = json_field(processor, "single");
+    if (!processor || is_of_type(processor, "ByteLevel") || cJSON_GetArraySize(pieces) == 1)
+        return FRAMING_NONE;
     const char *first = string_field(json_field(cJSON_GetArrayItem(pieces, 0), "SpecialToken"), "id");
     bool starts_with_bos = text_equal(first, "<bos>") || text_equal(first, "<s>");
-    if (!starts_with_bos || cJSON_GetArraySize(pieces) != 2)
-        return "post_processor";
-    return text_equal(string_field(json_field(root, "truncation"), "direction"), "Left") ? "truncation.direction"
-                                                                                         : NULL;
+    return starts_with_bos && cJSON_GetArraySize(pieces) == 2 ? FRAMING_BOS : FRAMING_OTHER;
 }
 
 bool tokenizer_from_json(tokenizer *t, bytes source, arena *memory, pirun_error *err)
@@ -190,10 +206,11 @@ bool tokenizer_from_json(tokenizer *t, bytes source, arena *memory, pirun_error 
     const cJSON *root = json_parse(source, &scratch, err), *model = json_field(root, "model");
     if (!root && err->code == PIRUN_BAD_FILE)
         error_prefix(err, "it is neither a SentencePiece model nor valid JSON");
-    bool ok = root && check_model(model, err) && read_normalizer(t, root, err) && check_pre_tokenizer(t, root, err) &&
+    bool ok = root && check_model(model, err) && read_normalizer(t, root, err) && read_pre_tokenizer(t, root, err) &&
               read_pieces(t, model, memory, err) && read_merges(t, json_field(model, "merges"), memory, err) &&
               read_added_tokens(t, json_field(root, "added_tokens"), memory, err);
-    t->unusual_framing = find_unusual_framing(root);
+    t->framing = find_framing(root);
+    t->truncates_left = text_equal(string_field(json_field(root, "truncation"), "direction"), "Left");
     arena_free(&scratch);
     return ok;
 }

@@ -8,27 +8,27 @@ static bool is_sentencepiece(bytes source)
     return source.size > 2 && source.data[0] == '\n' && source.data[2] == '\n' && source.data[1] != '{';
 }
 
-static bool find_bos(tokenizer *t, pirun_error *err)
+static int32_t find_bos(const tokenizer *t)
 {
     static const char *const spellings[] = {"<bos>", "<s>"};
     for (int i = 0; i < COUNT_OF(spellings); i++) {
         const piece *found = piece_find(&t->raw_literals, bytes_of(spellings[i]));
         found = found ? found : piece_find(&t->pieces, bytes_of(spellings[i]));
-        if (found) {
-            t->bos = found->id;
-            return true;
-        }
+        if (found)
+            return found->id;
     }
-    return fail(err, PIRUN_UNSUPPORTED, "it has no <bos> token; give PaliGemma's tokenizer");
+    return NO_TOKEN;
 }
 
-/* Otherwise part of a prompt could vanish unseen. */
+/* Otherwise part of a prompt could vanish unseen. SmolVLM's byte-level vocabulary does lack a few bytes that
+ * no task has, and training dropped those too. */
 static bool check_covers_all_text(const tokenizer *t, pirun_error *err)
 {
-    for (int i = 0; t->unknown == NO_TOKEN && i < COUNT_OF(t->byte_ids); i++)
+    for (int i = 0; !t->byte_level && t->unknown == NO_TOKEN && i < COUNT_OF(t->byte_ids); i++)
         if (t->byte_ids[i] == NO_TOKEN)
-            return fail(err, PIRUN_UNSUPPORTED,
-                        "it has neither all byte tokens nor an unknown token; give PaliGemma's tokenizer");
+            return fail(
+                err, PIRUN_UNSUPPORTED,
+                "it has neither all byte tokens nor an unknown token; give the tokenizer of the policy's backbone");
     return true;
 }
 
@@ -43,7 +43,10 @@ const tokenizer *tokenizer_parse(bytes source, arena *memory, pirun_error *err)
     for (int i = 0; i < COUNT_OF(t->byte_ids); i++)
         t->byte_ids[i] = NO_TOKEN;
     bool ok = (is_sentencepiece(source) ? tokenizer_from_sentencepiece : tokenizer_from_json)(t, source, memory, err);
-    return ok && find_bos(t, err) && check_covers_all_text(t, err) ? t : NULL;
+    if (!ok || !check_covers_all_text(t, err))
+        return NULL;
+    t->bos = find_bos(t);
+    return t;
 }
 
 const tokenizer *tokenizer_read(const char *path, arena *memory, pirun_error *err)
@@ -84,9 +87,11 @@ bytes tokenizer_added_spelling(const tokenizer *t, int32_t id)
     return spelling.size > 0 ? spelling : find_spelling(&t->literals, id);
 }
 
-const char *tokenizer_unusual_framing(const tokenizer *t)
+const char *tokenizer_other_framing(const tokenizer *t, bool starts_with_bos, bool truncates_left)
 {
-    return t->unusual_framing;
+    if (t->framing != (starts_with_bos ? FRAMING_BOS : FRAMING_NONE))
+        return "post_processor";
+    return t->truncates_left && !truncates_left ? "truncation.direction" : NULL;
 }
 
 int32_t tokenizer_bos(const tokenizer *t)

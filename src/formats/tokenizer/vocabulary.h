@@ -30,6 +30,9 @@ typedef struct {
     uint8_t left_length;
 } merge_rule;
 
+/* What a file's post-processor puts around a text. */
+typedef enum { FRAMING_BOS, FRAMING_NONE, FRAMING_OTHER } framing;
+
 struct tokenizer {
     piece_map pieces;
     piece_map raw_literals;         /* taken whole from the text as given */
@@ -39,7 +42,10 @@ struct tokenizer {
     int32_t byte_ids[256];          /* for characters that have no piece */
     int32_t unknown, bos;
     bool fuse_unknown;
-    const char *unusual_framing;
+    bool byte_level;    /* the text is cut into words, whose bytes are spelt in an alphabet of 256 characters */
+    bool splits_digits; /* before that */
+    framing framing;
+    bool truncates_left;
     int size, added_from; /* ids from `added_from` on are only in a tokenizer.json's added_tokens */
 };
 
@@ -64,8 +70,9 @@ static inline bytes bytes_of(const char *string)
     return (bytes){string, strlen(string)};
 }
 
-#define fail_unimplemented(err, format, ...) \
-    fail(err, PIRUN_UNSUPPORTED, "it uses " format ", which pirun lacks; give PaliGemma's tokenizer", __VA_ARGS__)
+#define fail_unimplemented(err, format, ...)                                                                           \
+    fail(err, PIRUN_UNSUPPORTED, "it uses " format ", which pirun lacks; give the tokenizer of the policy's backbone", \
+         __VA_ARGS__)
 
 bool tokenizer_from_sentencepiece(tokenizer *t, bytes source, arena *memory, pirun_error *err);
 bool tokenizer_from_json(tokenizer *t, bytes source, arena *memory, pirun_error *err);

@@ -11,11 +11,6 @@ typedef struct {
     time_mixer mixer; /* pi0 only */
 } expert;
 
-static dense take_outer(builder *b, const char *name, int rows, int cols)
-{
-    return sensitive(b, take_dense(b, "", name, rows, cols));
-}
-
 static node *time_conditions(builder *b, node *times)
 {
     node *hidden = graph_silu(b->g, apply(b, take_outer(b, "time_mlp_in", times->cols, times->cols), times));

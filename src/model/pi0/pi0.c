@@ -16,20 +16,17 @@ static node *embed_images(builder *b)
     return apply(b, sensitive(b, projector), x);
 }
 
-static node *embed_text(builder *b, node *ids)
+static float token_scale(const builder *b)
 {
-    const model_shape *shape = &b->model->shape;
-    int width = shape->towers[TOWER_LANGUAGE].width;
-    const tensor *table = take_tensor(b, LANGUAGE, "embed_tokens.weight", 2, (int[]){shape->vocabulary, width});
-    return graph_embed(b->g, table, ids, sqrtf((float)width));
+    return sqrtf((float)b->model->shape.towers[TOWER_LANGUAGE].width);
 }
 
-static node *embed_fragment(builder *b, token_list fragment)
+/* MEM: a row for each state in memory. */
+static node *embed_remembered_states(builder *b)
 {
-    float *ids = graph_alloc(b->g, (size_t)fragment.count, sizeof *ids);
-    for (int i = 0; ids && i < fragment.count; i++)
-        ids[i] = (float)fragment.ids[i];
-    return embed_text(b, graph_constant(b->g, NULL, fragment.count, 1, ids));
+    node *states = declare_input(b, INPUT_STATES);
+    int width = b->model->shape.towers[TOWER_LANGUAGE].width;
+    return apply(b, take_outer(b, "proprio_history_proj", width, states->cols), states);
 }
 
 /* The prefix's rows, before they are joined. */
@@ -50,11 +47,11 @@ static void add_state_parts(builder *b, prefix_parts *parts, node *state)
 {
     const model *m = b->model;
     dense projection = take_dense(b, "", "prefix_state_proj", m->shape.towers[TOWER_LANGUAGE].width, state->cols);
-    if (m->state_lead.count > 0)
-        add_part(b->g, parts, embed_fragment(b, m->state_lead), MODALITY_STATE);
+    if (m->tokens.state_lead.count > 0)
+        add_part(b->g, parts, embed_fixed_tokens(b, LANGUAGE, m->tokens.state_lead, token_scale(b)), MODALITY_STATE);
     add_part(b->g, parts, apply(b, sensitive(b, projection), state), MODALITY_STATE);
-    if (m->state_trail.count > 0)
-        add_part(b->g, parts, embed_fragment(b, m->state_trail), MODALITY_STATE);
+    if (m->tokens.state_trail.count > 0)
+        add_part(b->g, parts, embed_fixed_tokens(b, LANGUAGE, m->tokens.state_trail, token_scale(b)), MODALITY_STATE);
 }
 
 /* `state` is NULL unless it is a row of the prefix. */
@@ -64,7 +61,9 @@ static node *prefix_rows(builder *b, node *images, node *state)
     if (has_tensor(b->model->weights, "modality_embedding.weight"))
         parts.modalities = take_constant(b, "", "modality_embedding.weight", MODALITY_ROWS, images->cols, 0);
     add_part(b->g, &parts, images, MODALITY_IMAGES);
-    add_part(b->g, &parts, embed_text(b, declare_input(b, INPUT_TOKENS)), MODALITY_TEXT);
+    if (b->model->recipe->memory.states)
+        add_part(b->g, &parts, embed_remembered_states(b), MODALITY_STATE);
+    add_part(b->g, &parts, embed_tokens(b, LANGUAGE, declare_input(b, INPUT_TOKENS), token_scale(b)), MODALITY_TEXT);
     if (state)
         add_state_parts(b, &parts, state);
     return join_rows(b, declare_joiner(b, "prefix_order", parts.values, parts.count), parts.values);
@@ -101,7 +100,9 @@ static void check_recipe(builder *b, pi0_variant variant)
                      r->images.size, m->shape.patches, m->shape.patch);
     if (!variant.pi05 && r->sampling.max_delay > 0)
         builder_fail(b, PIRUN_UNSUPPORTED, "only pi0.5 can have a trained action prefix; set sampling.max_delay to 0");
-    if (!variant.prefix_state && m->state_lead.count + m->state_trail.count > 0)
+    if (!variant.pi05 && r->memory.frames > 0)
+        builder_fail(b, PIRUN_UNSUPPORTED, "only pi0.5 can have a memory; give the recipe's memory as null");
+    if (!variant.prefix_state && m->tokens.state_lead.count + m->tokens.state_trail.count > 0)
         builder_fail(b, PIRUN_BAD_FILE, "the recipe has text around a state row, but the weights have no such row");
 }
 
@@ -125,10 +126,13 @@ static node *build(builder *b)
 
 static bool recognizes(const tensor_set *weights)
 {
-    for (int i = 0; i < weights->count; i++)
-        if (text_after(weights->items[i].name, BOTH_MODELS))
-            return true;
-    return false;
+    return has_scope(weights, BOTH_MODELS);
 }
 
-const model_family PI0_FAMILY = {"pi0 or pi0.5", recognizes, pi0_read_shape, build};
+static int count_remembered_states(const recipe *r, int cameras, int past_count)
+{
+    (void)cameras;
+    return r->memory.states ? 1 + past_count : 0;
+}
+
+const model_family PI0_FAMILY = {"pi0 or pi0.5", recognizes, pi0_read_shape, count_remembered_states, build};

@@ -16,7 +16,7 @@ typedef struct {
 
 /* shape.c */
 pi0_variant pi0_variant_of(const tensor_set *weights);
-bool pi0_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err);
+bool pi0_read_shape(const tensor_set *weights, const recipe *r, model_shape *shape, pirun_error *err);
 
 /* What the expert reads of the prefix. */
 typedef struct {

@@ -1,33 +1,12 @@
 /* Reads the network's sizes off its tensors. Configs name only a variant, and not always the true one. */
+#include "model/flow.h"
 #include "model/pi0/pi0.h"
+#include "model/siglip.h"
 
 /* No tensor's shape tells these. */
 enum { VISION_HEADS = 16, QUERY_HEADS = 8 };
 #define EPSILON 1e-6F
 #define ROPE_BASE 10000.0F
-
-static bool read_vision(const tensor_set *weights, model_shape *shape, pirun_error *err)
-{
-    tower_shape *tower = &shape->towers[TOWER_VISION];
-    *tower = (tower_shape){.name = "vision",
-                           .stage = "vision",
-                           .layers = count_layers(weights, VISION "encoder.layers."),
-                           .heads = VISION_HEADS,
-                           .kv_heads = VISION_HEADS,
-                           .activation = ACTIVATION_GELU,
-                           .epsilon = EPSILON};
-    if (!read_size(weights, VISION, "embeddings.patch_embedding.weight", 0, &tower->width, err) ||
-        !read_size(weights, VISION, "embeddings.patch_embedding.weight", 3, &shape->patch, err) ||
-        !read_size(weights, VISION, "embeddings.position_embedding.weight", 0, &shape->patches, err) ||
-        !read_size(weights, VISION, "encoder.layers.0.mlp.fc1.weight", 0, &tower->mlp, err))
-        return false;
-    tower->head_size = tower->width / VISION_HEADS;
-    return tower->width % VISION_HEADS == 0 ||
-           fail(err, PIRUN_BAD_FILE,
-                "tensor " VISION
-                "embeddings.patch_embedding.weight has %d rows, which do not divide into SigLIP's %d heads",
-                tower->width, VISION_HEADS);
-}
 
 static bool read_gemma(const tensor_set *weights, const char *scope, tower_shape *tower, pirun_error *err)
 {
@@ -56,8 +35,10 @@ pi0_variant pi0_variant_of(const tensor_set *weights)
     };
 }
 
-bool pi0_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *err)
+bool pi0_read_shape(const tensor_set *weights, const recipe *r, model_shape *shape, pirun_error *err)
 {
+    if (r->network.vision_heads > 0)
+        return fail(err, PIRUN_BAD_FILE, "the recipe has SmolVLA's network, but the weights are those of pi0 or pi0.5");
     pi0_variant variant = pi0_variant_of(weights);
     *shape = (model_shape){
         .name = variant.pi05 ? "pi0.5" : "pi0",
@@ -66,14 +47,13 @@ bool pi0_read_shape(const tensor_set *weights, model_shape *shape, pirun_error *
                    [TOWER_EXPERT] = {.name = "expert", .stage = "denoise"}},
     };
     tower_shape *language = &shape->towers[TOWER_LANGUAGE], *expert = &shape->towers[TOWER_EXPERT];
-    if (!read_vision(weights, shape, err) || !read_gemma(weights, LANGUAGE, language, err) ||
-        !read_gemma(weights, EXPERT, expert, err) ||
+    if (!siglip_read_shape(weights, VISION, VISION_HEADS, EPSILON, shape, err) ||
+        !read_gemma(weights, LANGUAGE, language, err) || !read_gemma(weights, EXPERT, expert, err) ||
         !read_size(weights, LANGUAGE, "embed_tokens.weight", 0, &shape->vocabulary, err))
         return false;
     /* The expert reads each layer's keys, so the two must match; the builder names the tensor that does not. */
     language->layers = expert->layers = MAX(language->layers, expert->layers);
     expert->head_size = language->head_size;
-    return (expert->width % 2 == 0 && expert->width >= 4) ||
-           fail(err, PIRUN_BAD_FILE, "the expert's width of %d cannot hold the time's sines and cosines",
-                expert->width);
+    shape->patches = shape->camera_rows = shape->positions;
+    return flow_check_width(expert->width, err);
 }

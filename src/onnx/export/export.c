@@ -211,5 +211,9 @@ static bool summarize(policy_parts *p, const char *output, char **json, pirun_er
 
 bool onnx_export(policy_parts *p, const char *output, char **json, pirun_error *err)
 {
+    if (p->checkpoint.recipe.memory.frames > 0)
+        return fail(err, PIRUN_UNSUPPORTED,
+                    "this policy has MEM, a memory of past observations, which an ONNX export has no inputs for; run "
+                    "the checkpoint itself");
     return write_export(p, output, err) && (!json || summarize(p, output, json, err));
 }

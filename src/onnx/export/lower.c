@@ -33,11 +33,24 @@ static onnx_value vector_of(const lowering *l, const node *n)
     return onnx_constant(l->b, n->name, ONNX_FLOAT, SHAPE(n->cols), n->data);
 }
 
+/* Constants become integers here, as a runtime may narrow floats to 16 bits. */
 static onnx_value indices_of(const lowering *l, const node *n)
 {
+    int count = rows_of(l, n) * n->cols;
     if (n->op == OP_INPUT)
         return value_of(l, n);
-    return onnx_cast(l->b, onnx_reshape(l->b, value_of(l, n), SHAPE(rows_of(l, n))), ONNX_INT32);
+    if (n->op != OP_CONSTANT)
+        return onnx_cast(l->b, onnx_reshape(l->b, value_of(l, n), SHAPE(count)), ONNX_INT32);
+    int32_t *indices = onnx_alloc(l->b, (size_t)count, sizeof *indices);
+    for (int i = 0; indices && i < count; i++)
+        indices[i] = (int32_t)n->data[i];
+    return indices ? onnx_constant(l->b, n->name, ONNX_INT32, SHAPE(count), indices) : "";
+}
+
+static onnx_value gather(const lowering *l, const node *n, onnx_value table)
+{
+    onnx_value rows = onnx_op(l->b, "Gather", table, indices_of(l, n->in[1]));
+    return n->in[1]->cols == 1 ? rows : onnx_reshape(l->b, rows, SHAPE(rows_of(l, n), n->cols));
 }
 
 static onnx_value with_scalar(onnx_builder *b, const char *op, onnx_value x, float scalar)
@@ -144,7 +157,7 @@ static onnx_value lower_node(const lowering *l, const node *n)
     onnx_value x = value_of(l, n->in[0]);
     switch (n->op) {
     case OP_SLICE: return slice(l, n, x);
-    case OP_GATHER: return onnx_op(l->b, "Gather", x, indices_of(l, n->in[1]));
+    case OP_GATHER: return gather(l, n, x);
     case OP_CONCAT: return onnx_concat(l->b, x, value_of(l, n->in[1]), 0);
     case OP_LINEAR: return linear(l, n, x);
     case OP_LAYER_NORM: return layer_norm(l, n, x);

@@ -85,18 +85,35 @@ static onnx_value tokens(const glue *e)
     return port_as(e, IN_TOKENS, SHAPE(e->model->padded_tokens));
 }
 
+/* Repeats each value of a column, and gives them all as a list. */
+static onnx_value repeated(onnx_builder *b, onnx_value column, int count, int times)
+{
+    onnx_value table = onnx_op(b, "Mul", column, series(b, SHAPE(1, times), 1, 0));
+    return onnx_reshape(b, table, SHAPE((int64_t)count * times));
+}
+
+/* A column with 1 for each empty slot that the cameras leave room for. */
+static onnx_value used_empty_slots(const glue *e, onnx_value cameras, int count)
+{
+    onnx_builder *b = e->b;
+    onnx_value room = series(b, SHAPE(count, 1), e->recipe->network.camera_slots, -1);
+    return onnx_cast(b, onnx_op(b, "Less", onnx_op(b, "ReduceSum", cameras), room), ONNX_INT32);
+}
+
 /* For each row of the sequence: 1, or 0 if it is padding. */
 static onnx_value present_rows(const glue *e)
 {
     onnx_builder *b = e->b;
-    int cameras = e->recipe->camera_count, each = e->model->shape.patches;
-    int rest_rows = e->sequence_rows - cameras * each - e->model->padded_tokens;
-    onnx_value images = onnx_reshape(b, onnx_cast(b, port(e, IN_IMAGE_MASKS), ONNX_INT32), SHAPE(cameras, 1));
-    images = onnx_reshape(b, onnx_op(b, "Mul", images, series(b, SHAPE(1, each), 1, 0)), SHAPE(cameras * each));
-    onnx_value words =
-        onnx_reshape(b, onnx_cast(b, port(e, IN_TOKEN_MASKS), ONNX_INT32), SHAPE(e->model->padded_tokens));
-    onnx_value rest = series(b, SHAPE(rest_rows), 1, 0);
-    return onnx_add(b, (onnx_node){"Concat", {images, words, rest}, "axis"});
+    const model_shape *shape = &e->model->shape;
+    int count = e->recipe->camera_count, empty = e->variables[MODEL_EXTRAS], tokens = e->model->padded_tokens;
+    onnx_value cameras = onnx_reshape(b, onnx_cast(b, port(e, IN_IMAGE_MASKS), ONNX_INT32), SHAPE(count, 1));
+    onnx_value images = repeated(b, cameras, count, shape->camera_rows);
+    if (empty > 0)
+        images =
+            onnx_concat(b, images, repeated(b, used_empty_slots(e, cameras, empty), empty, shape->empty_slot_rows), 0);
+    onnx_value words = onnx_reshape(b, onnx_cast(b, port(e, IN_TOKEN_MASKS), ONNX_INT32), SHAPE(tokens));
+    int rest_rows = e->sequence_rows - count * shape->camera_rows - empty * shape->empty_slot_rows - tokens;
+    return onnx_add(b, (onnx_node){"Concat", {images, words, series(b, SHAPE(rest_rows), 1, 0)}, "axis"});
 }
 
 /* A row's position is the number of real rows before it. */
@@ -215,8 +232,8 @@ static onnx_value supply(void *user, const node *input)
     case INPUT_GUIDANCE: return guidance(e);
     case INPUT_POSITIONS: return positions(e);
     case INPUT_MASK: return mask(e);
-    case INPUT_SEGMENTS:
-    case INPUT_ORDER: break; /* a graph with fixed shapes has neither */
+    case INPUT_STATES:        /* a memory is not exported, */
+    case INPUT_LAYOUT: break; /* and with fixed shapes a layout is a constant */
     }
     e->b->failed = true;
     error_set(&e->b->error, PIRUN_INTERNAL_ERROR, "an export has no source for the input %s", input->name);

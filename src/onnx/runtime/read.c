@@ -44,6 +44,7 @@ static bool check_loading_settings(const checkpoint_settings *s, const onnx_sour
         {"statistics", s->statistics},
         {"statistics_set", s->statistics_set && (source->own || !text_equal(s->statistics_set, "0"))},
         {"ignore_tensors", s->ignore_tensors && source->own},
+        {"backbone", s->backbone},
         {"base", s->base && source->own},
         {"prompt_template", s->prompt_template && source->own},
         {"padding_bin", s->padding_bin && source->own},
@@ -88,6 +89,8 @@ static bool read_recipe(policy_parts *p, const onnx_source *source, pirun_error 
     c->recipe = recipe_defaults();
     if (!json || !recipe_update(&c->recipe, json, &c->memory, err) || !recipe_check(&c->recipe, err))
         return false;
+    if (c->recipe.memory.frames > 0)
+        return fail(err, PIRUN_UNSUPPORTED, "it has a memory, but an export has no inputs for past observations");
     if (p->options.checkpoint.default_prompt)
         c->recipe.prompt.fallback = p->options.checkpoint.default_prompt;
     return recipe_check(&c->recipe, err);
@@ -135,7 +138,7 @@ static bool open_opentau_checkpoint(policy_parts *p, const onnx_source *source, 
                     "it has no recipe, so it is taken as OpenTau's export, but %s saved the checkpoint %s; export "
                     "that with `pirun export`",
                     c->framework, folder.s);
-    return opened && model_read_shape(&c->weights, &p->model.shape, err) &&
+    return opened && model_read_shape(&c->weights, &c->recipe, &p->model.shape, err) &&
            assume(
                p,
                text_format("The export is taken to be of the checkpoint %s, whose statistics are used.", c->folder).s,

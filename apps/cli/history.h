@@ -1,0 +1,8 @@
+/* --history: repeated states and images become a request's past. */
+#pragma once
+
+#include "base/arena.h"
+
+/* Each key's last value stays in the request, and the earlier ones go to its past, oldest first. Where the policy
+ * remembers only images or only states, the other kind may be given just once. */
+bool history_unfold(pirun_request *request, arena *memory, pirun_error *err);
