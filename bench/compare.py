@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Run pirun and LeRobot in turn on a checkpoint from random_checkpoint.py; compare speed, memory and actions.
+"""Run pirun and LeRobot in turn on a checkpoint from random_checkpoint.py or make_smolvla.py.
+
+It compares their speed, memory and actions.
 
     bench/random_checkpoint.py full-bf16
     bench/compare.py full-bf16 --lerobot venv/bin/python --config "--precision f32" --config "--device opencl"
 
 A machine's speed drifts, so each round runs every contender once, in a process of its own, and ratios are taken within
-a round. The baseline is LeRobot in float32 or, without --lerobot, the first configuration.
+a round. The baseline is the first contender: LeRobot in its first --dtype or, without --lerobot, the first --config.
 """
 
 import argparse
@@ -57,16 +59,17 @@ def warm_disk_cache(checkpoint: Path, contender: Contender) -> None:
                 file.read(min(left, 1 << 20))
 
 
-def contenders(args: argparse.Namespace, observation_flags: list[str]) -> list[Contender]:
+def contenders(args: argparse.Namespace, prompt: str, observation_flags: list[str]) -> list[Contender]:
     model, runs, threads = str(args.checkpoint), f"--runs={args.runs}", f"--threads={args.threads}"
     found = []
-    if args.lerobot:
-        found.append(Contender("LeRobot float32", [args.lerobot, str(HERE / "run_lerobot.py"), model, runs, threads]))
+    for dtype in (args.dtype or ["float32"]) if args.lerobot else []:
+        command = [args.lerobot, str(HERE / "run_lerobot.py"), model, f"--dtype={dtype}", runs, threads]
+        found.append(Contender(f"LeRobot {dtype}", command))
     for config in args.config or ["--precision f32"]:
         words = shlex.split(config)
         chosen = words if words and not words[0].startswith("-") else [model, *words]
         common = [threads, "--json", *chosen]
-        bench = [args.pirun, "bench", runs, "--warmup=1", f"--prompt={workload.PROMPT}", *common]
+        bench = [args.pirun, "bench", runs, "--warmup=1", f"--prompt={prompt}", *common]
         found.append(Contender(f"pirun {config}", bench, [args.pirun, "infer", *observation_flags, *common]))
     return found
 
@@ -123,7 +126,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--pirun", default=str(HERE.parent / "build/pirun"))
-    parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has lerobot[pi] 0.7.1")
+    parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has LeRobot 0.7.1")
+    parser.add_argument("--dtype", action="append", help="LeRobot's: float32, or for SmolVLA bfloat16; may be repeated")
     parser.add_argument("--config", action="append", help="pirun's flags, after another MODEL if any; may be repeated")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--runs", type=int, default=2, help="timed calls in each round, after one to warm up")
@@ -135,8 +139,9 @@ def main() -> int:
     if min(args.rounds, args.runs) < 1:
         parser.error("--rounds and --runs must be at least 1")
 
+    observation = workload.observe(args.checkpoint, seed=0)
     with tempfile.TemporaryDirectory() as scratch:
-        entrants = contenders(args, workload.observe(args.checkpoint, seed=0).save(Path(scratch)))
+        entrants = contenders(args, observation.prompt, observation.save(Path(scratch)))
         measure(entrants, args)
     results = [summarize(contender, entrants[0]) for contender in entrants]
     tuning = {k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "MKL_", "OMP_", "ATEN_", "ONEDNN_"))}

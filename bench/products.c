@@ -19,10 +19,11 @@ static const struct product_shape {
     int rows, depth, outputs;
     dtype type;
 } SHAPES[] = {
-    {"vision QKV", 512, 1152, 3456, DTYPE_F32},    {"vision MLP out", 512, 4304, 1152, DTYPE_F32},
-    {"prefix QKV", 555, 2048, 2560, DTYPE_BF16},   {"prefix gate and up", 555, 2048, 32768, DTYPE_BF16},
-    {"prefix down", 555, 16384, 2048, DTYPE_BF16}, {"expert gate and up", 50, 1024, 8192, DTYPE_BF16},
-    {"expert down", 50, 4096, 1024, DTYPE_BF16},
+    {"vision QKV", 512, 1152, 3456, DTYPE_F32},          {"vision MLP out", 512, 4304, 1152, DTYPE_F32},
+    {"prefix QKV", 555, 2048, 2560, DTYPE_BF16},         {"prefix gate and up", 555, 2048, 32768, DTYPE_BF16},
+    {"prefix down", 555, 16384, 2048, DTYPE_BF16},       {"expert gate and up", 50, 1024, 8192, DTYPE_BF16},
+    {"expert down", 50, 4096, 1024, DTYPE_BF16},         {"SmolVLA vision QKV", 2048, 768, 2304, DTYPE_BF16},
+    {"SmolVLA vision out", 2048, 3072, 768, DTYPE_BF16}, {"SmolVLA expert up", 50, 720, 4096, DTYPE_BF16},
 };
 
 typedef struct {

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Time LeRobot in float32 on a checkpoint, and print JSON like that of `pirun bench`. compare.py runs this.
+"""Time LeRobot on a checkpoint, and print JSON like that of `pirun bench`. compare.py runs this.
 
-LeRobot's own from_pretrained holds the weights twice, and carries on with random ones if loading fails. So the policy
-is built without weights, loses its two unused heads, and is then given the file's tensors one by one. That lowers its
-load time and peak memory below what its users see, and leaves its speed as it is.
+LeRobot's own from_pretrained holds π0.5's weights twice, and carries on with random ones if loading fails. So that
+policy is built without weights, loses its two unused heads, and is then given the file's tensors one by one. That lowers
+its load time and peak memory below what its users see, and leaves its speed as it is. SmolVLA is loaded as usual.
 """
 
 import argparse
@@ -101,11 +101,23 @@ def load_policy(checkpoint: Path, config: Any) -> Any:
     return policy.eval()
 
 
+def load_smolvla(checkpoint: Path, config: Any, dtype: str) -> Any:
+    """LeRobot has no setting for its type: it comes in bfloat16, with a few small layers in float32."""
+    policy = get_policy_class(config.type).from_pretrained(checkpoint, config=config, strict=True)
+    return policy.float() if dtype == "float32" else policy
+
+
 class Runner:
-    def __init__(self, checkpoint: Path) -> None:
+    def __init__(self, checkpoint: Path, dtype: str = "float32") -> None:
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.device, config.dtype, config.compile_model = "cpu", torch.float32, False
-        self.policy = load_policy(checkpoint, config)
+        config.device, config.compile_model = "cpu", False
+        if config.type == "smolvla":
+            self.policy = load_smolvla(checkpoint, config, dtype)
+        elif dtype == "float32":
+            config.dtype = torch.float32
+            self.policy = load_policy(checkpoint, config)
+        else:
+            sys.exit(f"this script runs {config.type} only in float32")
         self.before, self.after = make_pre_post_processors(config, str(checkpoint))
 
     def infer(self, observation: workload.Observation) -> dict[str, Any]:
@@ -120,6 +132,7 @@ class Runner:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
@@ -127,7 +140,7 @@ def main() -> None:
     output, sys.stdout = sys.stdout, sys.stderr  # LeRobot prints as it goes
 
     start = time.perf_counter()
-    runner = Runner(args.checkpoint)
+    runner = Runner(args.checkpoint, args.dtype)
     load_ms = 1e3 * (time.perf_counter() - start)
     result = runner.infer(workload.observe(args.checkpoint, seed=0))  # this is also the warm-up
     times = []

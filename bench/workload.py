@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 # With a random checkpoint's tokenizer this makes 43 tokens, given a state of 16 digits, as is usual for six joints.
 PROMPT = "put the red cube in the blue bowl"
+SMOLVLA_PROMPT = "pick up the red cube and put it in the bowl"  # 12 tokens, with its newline
 FIXED_STATE = (0.3, -0.5, 0.1, 0.7, -0.4, 0.2)  # normalised
 
 
@@ -51,16 +52,28 @@ def scene(rng: np.random.Generator, width: int, height: int) -> NDArray[np.uint8
     return np.asarray(picture + rng.integers(0, 32, picture.shape, np.uint8), np.uint8)
 
 
+def read_statistics(checkpoint: Path) -> dict[str, NDArray[Any]]:
+    stored = tensor_file.index(next(checkpoint.glob("policy_preprocessor_step_*normalizer*.safetensors")))
+    return {name: tensor.read() for name, tensor in stored.items()}
+
+
+def state_range(checkpoint: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The states that are -1 and 1 once normalised."""
+    of_state = {name.removeprefix("observation.state."): values for name, values in read_statistics(checkpoint).items()}
+    if "q01" in of_state:
+        return of_state["q01"], of_state["q99"]
+    return of_state["mean"] - of_state["std"], of_state["mean"] + of_state["std"]
+
+
 def observe(checkpoint: Path, seed: int, width: int = 640, height: int = 480) -> Observation:
-    """An observation for a LeRobot checkpoint that has quantiles. Seed 0 has the fixed state."""
+    """An observation for a LeRobot checkpoint. Seed 0 has the fixed state."""
     config = json.loads((checkpoint / "config.json").read_text())
-    statistics = tensor_file.index(next(checkpoint.glob("policy_preprocessor_step_*normalizer*.safetensors")))
-    low, high = (statistics[f"observation.state.{name}"].read() for name in ("q01", "q99"))
+    low, high = state_range(checkpoint)
     rng = np.random.default_rng(seed)
     normalized = rng.uniform(-0.8, 0.8, len(low)) if seed else np.resize(FIXED_STATE, len(low))
     cameras = [key for key, feature in config["input_features"].items() if feature["type"] == "VISUAL"]
     return Observation(
-        PROMPT,
+        SMOLVLA_PROMPT if config["type"] == "smolvla" else PROMPT,
         np.asarray(low + (normalized + 1) / 2 * (high - low), np.float32),
         {key: scene(rng, width, height) for key in cameras if "empty_camera" not in key},
         rng.standard_normal((config["chunk_size"], config["max_action_dim"]), np.float32),

@@ -54,24 +54,35 @@ def prompt_for(task: str, state: NDArray[Any], joints: int, rule: Recipe) -> str
     return text + "\n" if rule["newline"] == "if_missing" and not text.endswith("\n") else text
 
 
-def tokenize(text: str, file: bytes, rule: Recipe) -> list[int]:
-    texts = [text, "\n"] if rule["newline"] == "separate" else [text]
+def encode(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]:
+    """The id of BOS, and those of the texts."""
     if file.lstrip().startswith(b"{"):
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, pre_tokenizers
 
         fast = Tokenizer.from_buffer(file)
+        fast.no_padding()
+        fast.no_truncation()
         fast.encode_special_tokens = not rule["special_tokens"]
-        return [fast.token_to_id("<bos>"), *(i for t in texts for i in fast.encode(t, add_special_tokens=False).ids)]
+        if not rule.get("split_digits", True):
+            fast.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        return fast.token_to_id("<bos>"), [i for t in texts for i in fast.encode(t, add_special_tokens=False).ids]
     from sentencepiece import SentencePieceProcessor
 
     pieces = SentencePieceProcessor(model_proto=file)
     special = [pieces.id_to_piece(i) for i in range(len(pieces)) if pieces.is_control(i) or pieces.is_unknown(i)]
     any_special = "(" + "|".join(map(re.escape, special)) + ")"
-    ids = [pieces.piece_to_id("<bos>")]
+    ids = []
     for part in texts:
         for n, run in enumerate(re.split(any_special, part) if rule["special_tokens"] else [part]):
             ids += [pieces.piece_to_id(run)] if n % 2 else pieces.encode(run)
-    return ids
+    return pieces.piece_to_id("<bos>"), ids
+
+
+def tokenize(text: str, file: bytes, rule: Recipe) -> list[int]:
+    bos, ids = encode([text, "\n"] if rule["newline"] == "separate" else [text], file, rule)
+    start = [bos] if rule.get("bos", True) else []
+    excess = max(0, len(start) + len(ids) - rule["max_tokens"])
+    return start + (ids[excess:] if rule.get("truncation") == "left" else ids[: len(ids) - excess])
 
 
 def letterbox(picture: Image.Image, rule: Recipe) -> NDArray[np.float32]:
@@ -107,7 +118,7 @@ def prepare(session: Any, task: str, joints: list[float], pictures: dict[str, Im
         state[len(joints) :] = 0
     text = prompt_for(task, state, len(joints), recipe["prompt"])
     ids = tokenize(text, base64.b64decode(metadata["pirun.tokenizer"]), recipe["prompt"])
-    ids, room = ids[: recipe["prompt"]["max_tokens"]], shapes["lang_tokens"][1]
+    room = shapes["lang_tokens"][1]
     if len(ids) > room:
         raise ValueError(f"the prompt has {len(ids)} tokens, but the export has room for {room}")
 

@@ -238,7 +238,8 @@ PIRUN_API void pirun_context_close(pirun_context *context);
 
 /* Is shown the rows that enter each tower ("language.input") and leave each half of a layer ("language.3.attention",
  * "language.3.mlp"), during every call; the expert's at each flow step. Rows are `stride` floats apart. A batch's
- * requests follow one another. It makes a GPU wait each time, and sees nothing of an ONNX model. */
+ * requests follow one another. SmolVLA also shows "vision.output", and the last "language.keys" and
+ * "language.values" that its expert reads. It makes a GPU wait each time, and sees nothing of an ONNX model. */
 typedef void pirun_watch_fn(void *user, const char *name, const float *values, int rows, int cols, size_t stride);
 
 PIRUN_API pirun_status pirun_context_open_watched(const pirun_policy *policy, pirun_watch_fn *watch, void *user,

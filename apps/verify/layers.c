@@ -40,10 +40,15 @@ static double relative_squared_error(const layer_sample *s, const float *values,
     return sum / s->cols;
 }
 
+static bool is_of_residual_stream(const char *name)
+{
+    return text_ends_with(name, ".input") || text_ends_with(name, ".attention") || text_ends_with(name, ".mlp");
+}
+
 void layer_drift_watch(void *drift, const char *name, const float *values, int rows, int cols, size_t stride)
 {
     layer_drift *d = drift;
-    if (d->failed)
+    if (d->failed || !is_of_residual_stream(name))
         return;
     if (!d->comparing) {
         record(d, name, values, rows, cols, stride);

@@ -15,7 +15,7 @@ from harness import PROGRAM, ROOT, TOKENIZER_MODEL, TOLERANCE, Checkpoint, cases
 CASE = find_case("lerobot-pi05/native")
 INFER = ["infer", CASE.checkpoint, *CASE.flags()]
 BENCH = ["bench", CASE.checkpoint, *CASE.model_flags()]
-ONE_OF_EACH_SET = list({case.checkpoint: case for case in cases("lerobot-*", "open*")}.values())
+ONE_OF_EACH_SET = list({case.checkpoint: case for case in cases("lerobot-*", "open*", "smolvla-*", "*-mem/*")}.values())
 
 
 def test_infer_prints_a_table(pirun):

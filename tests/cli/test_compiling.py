@@ -11,7 +11,8 @@ from harness import FULL, SANITIZED, Checkpoint, Sizes, Tower, cases, find_case
 MODES = ["none", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 OPERATIONS = ["gather", "concat", "linear", "layer_norm", "rms_norm", "rope", "attention", "add", "mul", "gelu", "silu"]
 CASE = find_case("lerobot-pi05/native")
-SAMPLE = cases("lerobot-*") if FULL else cases("lerobot-pi0/missing-camera", "lerobot-pi05/rtc-exp", "*/prefix_delay")
+SAMPLE = cases("lerobot-pi0/missing-camera", "lerobot-pi05/rtc-exp", "*/prefix_delay", "smolvla-so101/rtc-exp")
+SAMPLE = cases("lerobot-*", "smolvla-*", "*-mem/*") if FULL else SAMPLE
 
 
 def inspect(pirun, *flags, model=CASE.checkpoint):

@@ -4,12 +4,12 @@ import pytest
 from harness import TOKENIZER_JSON, TOKENIZER_MODEL, cases
 
 CASES = cases("lerobot-*", "openpi-*", "opentau-*")
-BUNDLED = cases("lerobot07-*")
+BUNDLED = cases("lerobot07-*", "smolvla-*")
 
 
 def test_no_case_has_gone_missing():
     assert len(CASES) == 43
-    assert len(BUNDLED) == 25
+    assert len(BUNDLED) == 54
 
 
 @pytest.mark.parametrize("tokenizer", [TOKENIZER_MODEL, TOKENIZER_JSON], ids=lambda path: path.name)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import cycle, product
 from pathlib import Path
 
 import pytest
@@ -23,8 +24,11 @@ SAMPLE = [
     "openpi-pi0-aloha/missing-left-wrist",
     "openpi-pi05-droid/truncated",
     "opentau-pi05/prefix_delay",
+    "smolvla-so101/rtc-exp",
+    "lerobot07-pi05-mem/missing-camera-steps5",
+    "smolvla-variants/one-camera-steps3",
 ]
-SWEEP = [(case, mode) for case in CASES for mode in MODES] if FULL else zip(map(find_case, SAMPLE), MODES, strict=True)
+SWEEP = list(product(CASES, MODES) if FULL else zip(map(find_case, SAMPLE), cycle(MODES)))
 BF16_TOLERANCE = 2e-2
 ORIN = "capability=87 multiprocessors=16 integrated=1 memory_mb=8192 driver=12060"
 DEMO, DEMO_CASE = ROOT / "demo/checkpoint", Case(FIXTURES / "demo/plain.json")

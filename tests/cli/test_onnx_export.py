@@ -38,7 +38,7 @@ from onnx import TensorProto, numpy_helper
 
 PI05 = find_case("lerobot-pi05/native")
 OPENTAU = find_case("opentau-pi05/native")
-KINDS = pytest.mark.parametrize("case", cases("*/native"), ids=str)
+KINDS = pytest.mark.parametrize("case", [case for case in cases("*/native") if not case.has_memory], ids=str)
 
 
 def example_feed(session, case):
@@ -136,7 +136,7 @@ def test_it_carries_the_recipe_the_assumptions_and_the_tokenizer(pirun, exports)
 
 # ---- From plain ONNX Runtime ----
 
-WITHOUT_CHUNKING = [case for case in CASES if not case.chunking_flags() and "aloha" not in case.name]
+WITHOUT_CHUNKING = [case for case in CASES if not (case.chunking_flags() or case.has_memory or "aloha" in case.name)]
 
 
 @pytest.mark.parametrize("case", [c for c in WITHOUT_CHUNKING if FULL or "resize" in c.name], ids=str)

@@ -20,9 +20,10 @@ THEIRS = FIXTURES / "opentau-pi05/onnx"
 
 
 SAMPLE = cases("*/missing*", "*/rtc-exp", "*/rtc-ones-short", "*/prefix_delay", "*/steps1*", "*-jax/resize")
+SAMPLE += cases("smolvla-variants/*-camera*", "smolvla-variants-self/truncated")
 
 
-@pytest.mark.parametrize("case", CASES if FULL else SAMPLE, ids=str)
+@pytest.mark.parametrize("case", [case for case in (CASES if FULL else SAMPLE) if not case.has_memory], ids=str)
 def test_case(pirun, exports, case):
     result = pirun.json("infer", exports(case), *case.observation_flags(), "--strict", "--allow=all")
     assert result["token_ids"] == case.data["token_ids"]

@@ -14,7 +14,8 @@ NATIVE = find_case("lerobot-pi05/native")
 PI0 = find_case("lerobot-pi0/native")
 DELAYED = find_case("opentau-pi05/prefix_delay")
 SAMPLE = cases("lerobot-pi05/missing-camera", "lerobot-pi05/rtc-exp", "lerobot-pi0/truncated", "*/prefix_delay")
-CASES = cases("lerobot-*", "*/prefix_delay") if FULL else SAMPLE
+SAMPLE += cases("smolvla-variants/one-camera-steps3", "*-mem/missing-camera-steps5")
+CASES = cases("lerobot-*", "*/prefix_delay", "smolvla-*", "*-mem/*") if FULL else SAMPLE
 
 
 @pytest.fixture

@@ -28,6 +28,22 @@ static bool check_shape(bench *b, node_shape shape)
     return probe_run(&shape, b->device, b->reference, &b->err) || fail_in(&b->err, "%s", shape_text(&shape).s);
 }
 
+/* Many blocks of keys, of which the last is partly filled. */
+static bool check_long_attention(bench *b, int rows, int past, bool causal)
+{
+    enum { HEAD = 8, COLS = 2 * HEAD };
+    node_shape shape = {OP_ATTENTION, rows, COLS, .attr = {.head_size = HEAD, .causal = causal}};
+    const int operands[][3] = {{ATTENTION_Q, rows, COLS},           {ATTENTION_K, rows, HEAD},
+                               {ATTENTION_V, rows, HEAD},           {ATTENTION_PAST_K, past, HEAD},
+                               {ATTENTION_PAST_V, past, HEAD},      {ATTENTION_SEGMENTS, 1, SEGMENT_COLS},
+                               {ATTENTION_MASK, past + rows / 2, 1}};
+    for (int i = 0; i < COUNT_OF(operands); i++) {
+        shape.operand_rows[operands[i][0]] = operands[i][1];
+        shape.operand_cols[operands[i][0]] = operands[i][2];
+    }
+    return check_shape(b, shape);
+}
+
 static bool check_shapes(bench *b, precision p, int count, int scale)
 {
     for (int i = 0; i < count; i++) {
@@ -113,7 +129,8 @@ static bool check_level(const char *name, pool *threads, int count, int scale, b
         return false;
     b->device = open_device(b, &HOST_BACKEND, &settings);
     b->reference = open_device(b, &REFERENCE_BACKEND, &settings);
-    bool ok = b->device && b->reference;
+    bool ok = b->device && b->reference && check_long_attention(b, 30, 1025, false) &&
+              check_long_attention(b, 301, 100, true);
     for (int p = 0; ok && p < PRECISION_COUNT; p++)
         ok = check_products(b, (precision)p, count, scale);
     return ok;

@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-const char *const BATCH_FIXTURES[] = {"lerobot-pi0", "lerobot07-pi05-prefix", "opentau-pi05"};
+const char *const BATCH_FIXTURES[] = {"lerobot-pi0",   "lerobot07-pi05-prefix", "opentau-pi05",
+                                      "smolvla-so101", "smolvla-variants",      "lerobot07-pi05-mem"};
 
 batch_rig *batch_rig_open(const char *fixture, int max_batch, compile_settings settings, precision p)
 {

@@ -21,5 +21,6 @@ void batch_rig_close(batch_rig *rig);
 void check_batches(const char *fixture, int max_batch, compile_settings settings, precision p, int rounds,
                    double tolerance);
 
-/* pi0 joins a state row to its cache, and the second has a trained action prefix. */
-extern const char *const BATCH_FIXTURES[3];
+/* pi0 joins a state row to its cache, and the second has a trained action prefix. SmolVLA's variants have markers
+ * around their cameras and empty slots. */
+extern const char *const BATCH_FIXTURES[6];

@@ -7,9 +7,8 @@ pirun_policy *read_fixture_for_batches(const char *name, int max_batch)
     pirun_error err;
     bool demo = text_equal(name, "demo");
     text folder = demo ? text_format(FIXTURES "/../../demo/checkpoint") : text_format(FIXTURES "/%s/checkpoint", name);
-    pirun_options options = {
-        .checkpoint = {.tokenizer = demo ? NULL : FIXTURES "/tokenizer/tokenizer.model", .steps = 2},
-        .max_batch = max_batch};
+    const char *given = demo || strstr(name, "smolvla") ? NULL : FIXTURES "/tokenizer/tokenizer.model";
+    pirun_options options = {.checkpoint = {.tokenizer = given, .steps = 2}, .max_batch = max_batch};
     pirun_policy *policy = policy_read(folder.s, &options, false, &err);
     assert_ok(policy);
     return policy;
@@ -47,9 +46,11 @@ static const network_inputs *made_up_request(const model *m, uint64_t seed, aren
     for (int i = 0; i < inputs->token_count; i++)
         inputs->tokens[i] = (int32_t)(random_bits(&random) % (uint64_t)m->shape.vocabulary);
 
-    size_t pixels = (size_t)inputs->camera_count * 3 * (size_t)r->images.size * (size_t)r->images.size;
+    inputs->past_count = (int)(seed % (uint64_t)(recipe_most_past(r) + 1));
+    size_t frames = (size_t)inputs->camera_count * (size_t)recipe_camera_frames(r, inputs->past_count);
+    size_t pixels = frames * 3 * (size_t)r->images.size * (size_t)r->images.size;
     inputs->pixels = made_up_values(&random, pixels, seed == 0, memory);
-    inputs->state = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
+    inputs->state = inputs->states = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
     inputs->noise = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
     inputs->previous = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);
     inputs->pull = made_up_values(&random, CHUNK_MAX_FLOATS, seed == 0, memory);

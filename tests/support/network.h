@@ -16,8 +16,8 @@ bool build_fixture(void *policy, graph *g, pirun_error *err);
 /* The same for batches of up to `max_batch`. */
 pirun_policy *read_fixture_for_batches(const char *name, int max_batch);
 
-/* Each seed gives one request, always the same, with a previous chunk. Its cameras, the length of its prompt and its
- * kind of real-time chunking depend on the seed. Seed 0 has NaN in all its numbers. */
+/* Each seed gives one request, always the same, with a previous chunk. Its cameras, its history, the length of its
+ * prompt and its kind of real-time chunking depend on the seed. Seed 0 has NaN in all its numbers. */
 bool run_made_up_batch(const pirun_policy *policy, execution *e, const uint64_t *seeds, int count, float *chunks,
                        pirun_error *err);
 

@@ -9,7 +9,7 @@ static void every_precision_gives_the_same_bits_on_the_cpu(void **state)
     compile_settings settings = {.device = "cpu", .mode = "default", .threads = 2};
     for (int i = 0; i < COUNT_OF(BATCH_FIXTURES); i++)
         for (int p = 0; p < PRECISION_COUNT; p++)
-            if (whole_sweeps() || p == PRECISION_F32 || p == i + 1)
+            if (whole_sweeps() || p == PRECISION_F32 || p == i % (PRECISION_COUNT - 1) + 1)
                 check_batches(BATCH_FIXTURES[i], 4, settings, (precision)p, whole_sweeps() ? 8 : 2, 0);
 }
 

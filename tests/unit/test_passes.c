@@ -68,8 +68,10 @@ static void compare_with_the_last(void *user, const char *pass, const graph *g)
 static void no_pass_changes_the_result(void **state)
 {
     (void)state;
-    for (const char *const *set = (const char *[]){"lerobot-pi0", "lerobot-pi05-libero", "opentau-pi05", NULL}; *set;
-         set++) {
+    static const char *const sets[] = {
+        "lerobot-pi0", "lerobot-pi05-libero", "opentau-pi05", "smolvla-so101", "smolvla-variants", "lerobot07-pi05-mem",
+        NULL};
+    for (const char *const *set = sets; *set; set++) {
         pirun_policy *policy = read_fixture(*set);
         comparison c = {policy};
         graph g = {0};
@@ -126,12 +128,24 @@ static void check_pi0(const graph *g)
     assert_int_equal(count_products(g, "action_time_mlp_in"), 2);                        /* not for the time */
 }
 
+/* It has four layers in each tower. The expert's odd ones attend across. */
+static void check_smolvla(const graph *g)
+{
+    assert_int_equal(count_products(g, "text_model.layers.2."), 7);
+    assert_int_equal(count_products(g, "text_model.layers.3."), 2);
+    assert_int_equal(count_products(g, "lm_expert.layers.2.self_attn.k_proj"), 2); /* at each step */
+    assert_int_equal(count_products(g, "lm_expert.layers.3.self_attn.k_proj"), 1); /* for all of them */
+    assert_int_equal(count_products(g, "lm_expert.layers.3.self_attn.v_proj"), 1);
+    assert_int_equal(count_products(g, "action_time_mlp_in"), 2);
+}
+
 static void dead_and_constant_work_is_gone(void **state)
 {
     (void)state;
     with_optimized("lerobot-pi05", check_pi05);
     with_optimized("lerobot-pi05-libero", check_pi05); /* bfloat16, which takes no folded gains */
     with_optimized("lerobot-pi0", check_pi0);
+    with_optimized("smolvla-so101", check_smolvla);
 }
 
 static precision all_in_bf16(void *user, const node *n)
@@ -197,6 +211,8 @@ static void the_plan_reuses_memory_but_never_too_soon(void **state)
     (void)state;
     with_optimized("lerobot-pi0", check_plan);
     with_optimized("opentau-pi05", check_plan);
+    with_optimized("smolvla-so101", check_plan);
+    with_optimized("lerobot07-pi05-mem", check_plan);
 }
 
 static void the_builder_keeps_its_first_error(void **state)

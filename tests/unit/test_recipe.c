@@ -42,6 +42,21 @@ TEST(a_whole_file_leaves_nothing_of_the_recipe_under_it)
     assert_string_equal(written(&copy), printed(fixture_json("process/recipe.json")));
 }
 
+#define MEMORY "'memory':{'frames':3,'stride':5,'images':false,'states':true,'attention_every':4}"
+
+TEST(an_optional_group_is_null_until_it_is_given)
+{
+    assert_ok(edit_sample_recipe(&r, "{" MEMORY "}"));
+    recipe copy = recipe_defaults();
+    const char *source = written(&r);
+    assert_ok(recipe_update(&copy, json_parse((bytes){source, strlen(source)}, &memory, &err), &memory, &err));
+    assert_true(copy.memory.frames == 3 && copy.memory.stride == 5 && copy.memory.states && !copy.memory.images);
+    assert_non_null(strstr(source, "\"network\": null"));
+
+    assert_ok(recipe_update(&copy, fixture_json("process/recipe.json"), &memory, &err));
+    assert_true(copy.memory.frames == 0 && !copy.memory.states);
+}
+
 TEST(emptied_lists_equal_absent_ones)
 {
     assert_ok(edit_sample_recipe(&r, "{'actions':{'normalization':{'mode':'identity','mean':null,'std':null},"
@@ -105,6 +120,10 @@ TEST(mistakes_are_reported_by_field)
         {"{'prompt':{'template':'Task: {prompt}'}}", "prompt.template: {prompt} is unknown"},
         {"{'prompt':{'template':'{state}'}}", "needs {task}"},
         {"{'sampling':{'max_delay':7}}", "sampling.max_delay"},
+        {"{'network':{'image_markers':true}}", "network.vision_heads: expected a whole number from 1"},
+        {"{'memory':{'states':true}}", "memory.frames: expected a whole number from 1 to 16"},
+        {"{'memory':{'frames':2,'stride':1,'attention_every':1}}", "neither images nor states"},
+        {"{'memory':{'frames':16,'stride':200,'states':true,'attention_every':1}}", "3000 ticks back"},
         {"{'metadata':[]}", "metadata: expected an object"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
@@ -133,6 +152,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(writes_what_it_read),
         cmocka_unit_test(a_whole_file_leaves_nothing_of_the_recipe_under_it),
+        cmocka_unit_test(an_optional_group_is_null_until_it_is_given),
         cmocka_unit_test(emptied_lists_equal_absent_ones),
         cmocka_unit_test(small_edits_do_what_they_look_like),
         cmocka_unit_test(mistakes_are_reported_by_field),

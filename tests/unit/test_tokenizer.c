@@ -17,12 +17,12 @@ static const tokenizer *load(const char *path)
 }
 
 /* In a workspace with no room to spare. */
-static text ids_of(const tokenizer *t, const char *source, bool special_tokens)
+static text ids_of(const tokenizer *t, const char *source, unsigned flags)
 {
     arena scratch = {0};
     tokenizer_workspace *workspace = tokenizer_workspace_open(strlen(source), &scratch, &err);
     int count;
-    const int32_t *ids = tokenizer_encode(t, (bytes){source, strlen(source)}, special_tokens, workspace, &count);
+    const int32_t *ids = tokenizer_encode(t, (bytes){source, strlen(source)}, flags, workspace, &count);
     text list = {""};
     for (int i = 0; i < count; i++)
         text_append(&list, "%s%d", i > 0 ? " " : "", ids[i]);
@@ -39,8 +39,12 @@ static void assert_matches_cases(const tokenizer *t, const char *path)
         text expected = {""};
         cJSON_ArrayForEach (id, json_field(one, "ids"))
             text_append(&expected, "%s%d", expected.s[0] ? " " : "", id->valueint);
-        bool special = cJSON_IsTrue(json_field(one, "special_tokens"));
-        assert_string_equal(ids_of(t, json_field(one, "text")->valuestring, special).s, expected.s);
+        unsigned flags = cJSON_IsTrue(json_field(one, "special_tokens")) ? ENCODE_SPECIAL_TOKENS : 0;
+        flags |= cJSON_IsTrue(json_field(one, "joined_digits")) ? ENCODE_JOINED_DIGITS : 0;
+        const char *source = json_field(one, "text")->valuestring;
+        text got = ids_of(t, source, flags);
+        if (!text_equal(got.s, expected.s))
+            fail_msg("\"%s\" gives %s, not %s", source, got.s, expected.s);
     }
 }
 
@@ -53,6 +57,13 @@ TEST(both_files_match_both_libraries)
         assert_matches_cases(t, FIXTURES "/process/tokens_json.json");
         assert_matches_cases(t, FIXTURES "/process/tokens_model.json");
     }
+}
+
+TEST(a_byte_level_file_matches_its_library)
+{
+    const tokenizer *t = load(FIXTURES "/smolvla-so101/checkpoint/backbone/tokenizer.json");
+    assert_int_equal(tokenizer_bos(t), -1);
+    assert_matches_cases(t, FIXTURES "/process/tokens_byte_level.json");
 }
 
 TEST(another_file_matches_its_library)
@@ -101,10 +112,10 @@ TEST(reads_the_variants_of_tokenizer_json)
              "");
     assert_ok(t);
     assert_int_equal(tokenizer_size(t), 11);
-    assert_string_equal(ids_of(t, "aba ab", true).s, "2 6 7");
-    assert_string_equal(ids_of(t, "<e>__  ab b", true).s, "8 9 4 4 2 10");
-    assert_string_equal(ids_of(t, "<e>__", false).s, "0 0 0 9");
-    assert_string_equal(ids_of(tiny("", ",'fuse_unk':true"), "xyax", true).s, "0 2 0");
+    assert_string_equal(ids_of(t, "aba ab", ENCODE_SPECIAL_TOKENS).s, "2 6 7");
+    assert_string_equal(ids_of(t, "<e>__  ab b", ENCODE_SPECIAL_TOKENS).s, "8 9 4 4 2 10");
+    assert_string_equal(ids_of(t, "<e>__", 0).s, "0 0 0 9");
+    assert_string_equal(ids_of(tiny("", ",'fuse_unk':true"), "xyax", ENCODE_SPECIAL_TOKENS).s, "0 2 0");
 }
 
 TEST(refuses_json_features_by_name)
@@ -116,11 +127,14 @@ TEST(refuses_json_features_by_name)
         {"", ",'end_of_word_suffix':'</w>'", "end_of_word_suffix"},
         {"", ",'merges':['a b','a a']", "merges[1]"},
         {"", ",'unk_token':null", "unknown token"},
-        {"", ",'vocab':{'a':0},'merges':[]", "no <bos>"},
         {"", ",'vocab':{'a':1e9}", "an id below"},
         {"", ",'vocab':null", "give a tokenizer.json"},
         {"'normalizer':{'type':'NFKC'},", "", "NFKC"},
         {"'pre_tokenizer':{'type':'ByteLevel'},", "", "ByteLevel"},
+        {"'pre_tokenizer':{'type':'ByteLevel','add_prefix_space':false,'use_regex':false},", "", "ByteLevel"},
+        {"'pre_tokenizer':{'type':'Sequence','pretokenizers':[{'type':'Digits','individual_digits':false},"
+         "{'type':'ByteLevel','add_prefix_space':false}]},",
+         "", "Sequence"},
         {SPLIT, "", "Split"},
         {"'added_tokens':[{'id':8,'content':'<m>','lstrip':true}],", "", "<m>: it uses lstrip"},
     };
@@ -143,7 +157,7 @@ static const tokenizer *model_with(const char *more_fields)
 
 TEST(user_defined_symbols_are_taken_whole)
 {
-    assert_string_equal(ids_of(model_with("\n\x07\n\x03<b>\x18\x04"), " <b>on", false).s, "576 640 265");
+    assert_string_equal(ids_of(model_with("\n\x07\n\x03<b>\x18\x04"), " <b>on", 0).s, "576 640 265");
 }
 
 TEST(refuses_sentencepiece_features_and_damage)
@@ -162,6 +176,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_files_match_both_libraries),
+        cmocka_unit_test(a_byte_level_file_matches_its_library),
         cmocka_unit_test(another_file_matches_its_library),
         cmocka_unit_test(both_files_agree_on_random_text),
         cmocka_unit_test(reads_the_variants_of_tokenizer_json),

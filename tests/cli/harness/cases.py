@@ -13,6 +13,18 @@ TOKENIZER_JSON = FIXTURES / "tokenizer/tokenizer.json"
 TOLERANCE = 3e-4
 
 
+def has_history(data):
+    return any(isinstance(files, list) for files in data.get("images", {}).values())
+
+
+def moments(data):
+    """The state and the images of each of a case's observations, oldest first."""
+    if not has_history(data):
+        return [(data.get("state", {}), data.get("images", {}))]
+    images = data["images"].items()
+    return [(state, {key: files[index] for key, files in images}) for index, state in enumerate(data["state"])]
+
+
 class Case:
     def __init__(self, path):
         self.folder = path.parent
@@ -20,6 +32,8 @@ class Case:
         self.checkpoint = self.folder.parent / "checkpoint"
         self.data = json.loads(path.read_text(encoding="utf-8"))
         self.options = self.data["options"]
+        self.is_smolvla = "smolvla" in self.name
+        self.has_memory = "-mem/" in self.name
 
     def __repr__(self):
         return self.name
@@ -28,7 +42,8 @@ class Case:
         return np.load(self.folder / self.data[key])
 
     def model_flags(self, tokenizer=TOKENIZER_MODEL):
-        flags = [f"--tokenizer={tokenizer}"] if tokenizer else []
+        """`tokenizer` stands in for PaliGemma's. SmolVLA always has its own."""
+        flags = [f"--tokenizer={tokenizer}"] if tokenizer and not self.is_smolvla else []
         names = {"config": "preset", "steps": "steps"}
         flags += ["--allow=all"]  # upstream's cases include all that the guard refuses
         return flags + [f"--{flag}={self.options[key]}" for key, flag in names.items() if key in self.options]
@@ -37,10 +52,11 @@ class Case:
         """Keywords replace the case's `prompt`, `state`, `images` or `noise`; None leaves one out."""
         data = {key: value for key, value in {**self.data, **changes}.items() if value is not None}
         flags = [f"--prompt={data['prompt']}"] if "prompt" in data else []
-        state = data.get("state", {})
-        for key, values in (state if isinstance(state, dict) else {"": state}).items():
-            flags.append(f"--state={key}{'=' if key else ''}{','.join(map(str, values))}")
-        flags += [f"--image={key}={self.folder / file}" for key, file in data.get("images", {}).items()]
+        flags += ["--history"] if has_history(data) else []
+        for state, images in moments(data):
+            for key, values in (state if isinstance(state, dict) else {"": state}).items():
+                flags.append(f"--state={key}{'=' if key else ''}{','.join(map(str, values))}")
+            flags += [f"--image={key}={self.folder / file}" for key, file in images.items()]
         flags += [f"--noise={self.folder / data['noise']}"] if "noise" in data else []
         return flags + self.chunking_flags()
 

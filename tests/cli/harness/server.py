@@ -16,6 +16,7 @@ from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from PIL import Image
 
+from .cases import has_history, moments
 from .program import PROGRAM, ROOT
 
 PATIENCE = 600  # seconds; only a fault waits this long
@@ -206,12 +207,19 @@ def serve_case(folder, case, *flags, **options):
     return Server(folder, case.checkpoint, *case.model_flags(), *flags, **options)
 
 
+def observation_of(case, state, images, state_key="observation.state"):
+    """One of a case's moments."""
+    frames = {key: np.asarray(Image.open(case.folder / file).convert("RGB")) for key, file in images.items()}
+    states = state if isinstance(state, dict) else {state_key: state}
+    return frames | {key: np.array(values) for key, values in states.items()}
+
+
 def case_message(case, state_key="observation.state"):
     """A conformance case as a client would send it."""
     data = case.data
-    message = {key: np.asarray(Image.open(case.folder / file).convert("RGB")) for key, file in data["images"].items()}
-    states = data["state"] if isinstance(data["state"], dict) else {state_key: data["state"]}
-    message |= {key: np.array(values) for key, values in states.items()}
+    *past, message = (observation_of(case, *moment, state_key) for moment in moments(data))
+    if has_history(data):
+        message["history"] = past
     message |= {"prompt": data.get("prompt"), "noise": case.array("noise")}
     if "action_prefix" in data:
         message |= {"previous": case.array("action_prefix"), "delay": data["delay"]}
