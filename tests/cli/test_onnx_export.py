@@ -97,7 +97,7 @@ def test_the_manual_has_the_inputs_and_outputs(exports, case):
     }
     present = {
         "always": True,
-        "state row": json.loads(metadata_of(model)["pirun.export"])["family"] == "pi0",
+        "state row": json.loads(metadata_of(model)["pirun.export"])["family"] in ("pi0", "SmolVLA"),
         "deltas": max(actions["delta_from"] or [-1]) >= 0,
         "guided": True,  # unless it is left out by a flag
     }
@@ -353,3 +353,8 @@ def test_a_continuous_state_and_modality_embeddings(pirun, tmp_path):
     assert action_error(exported, native) <= TOLERANCE
     theirs = FIXTURES / "opentau-pi05/onnx/model_cpu.onnx"
     pirun.refuses("infer", theirs, "--base", checkpoint, *OPENTAU.flags(), saying="continuous state")
+
+
+def test_a_policy_with_a_memory_is_refused(pirun, tmp_path):
+    pirun.refuses("export", find_case("lerobot07-pi05-mem/native").checkpoint, "--output=policy.onnx", saying="MEM")
+    assert not list(tmp_path.iterdir())

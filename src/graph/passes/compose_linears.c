@@ -36,8 +36,10 @@ static const matrix *multiply(graph *g, const matrix *outer, const matrix *inner
     }
     *product =
         (tensor){.name = outer->parts[0]->name, .rank = 2, .shape = {outer->rows, inner->cols}, .memory = values};
-    return graph_matrix(
-        g, (matrix){.part_count = 1, .parts = {product}, .cols = inner->cols, .sensitive = outer->sensitive});
+    matrix composed = {.part_count = 1, .parts = {product}, .cols = inner->cols};
+    composed.sensitive = outer->sensitive || inner->sensitive;
+    composed.needs_16_bits = outer->needs_16_bits || inner->needs_16_bits;
+    return graph_matrix(g, composed);
 }
 
 static bool worth_composing(const matrix *outer, const matrix *inner)
@@ -50,7 +52,7 @@ static node *visit(graph *g, node *n, void *state)
 {
     last_pair *last = state;
     node *inner = n->in[0];
-    if (!is_plain_linear(n) || !is_plain_linear(inner) || inner->uses != 1 ||
+    if (!is_plain_linear(n) || !is_plain_linear(inner) || inner->uses != 1 || inner->tap ||
         !worth_composing(n->weights, inner->weights))
         return NULL;
     if (last->inner != inner->weights || last->outer != n->weights)
