@@ -9,7 +9,7 @@ if(SKBUILD) # pip is building a wheel, without the Makefile's check for system p
         message(FATAL_ERROR "${advice}")
     endif()
 endif()
-project(pirun VERSION ${version} DESCRIPTION "Runs pi0 and pi0.5 robot policies" LANGUAGES C)
+project(pirun VERSION ${version} DESCRIPTION "Runs pi0, pi0.5 and SmolVLA robot policies" LANGUAGES C)
 
 option(PIRUN_APPS "Build the command line" ON)
 option(PIRUN_TESTS "Build the tests" OFF)

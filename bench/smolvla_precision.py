@@ -105,7 +105,7 @@ def relative_errors(traces: list[Values], reference: list[Values], checkpoint: P
     return errors
 
 
-def trace_all(checkpoint: Path, precisions: list[str]) -> dict[str, list[Values]]:
+def trace_all(checkpoint: Path, precisions: list[str], bf16_device: str) -> dict[str, list[Values]]:
     scenes = observations(checkpoint)
     traces = {}
     for dtype in ("float32", "bfloat16"):
@@ -113,8 +113,11 @@ def trace_all(checkpoint: Path, precisions: list[str]) -> dict[str, list[Values]
             runner = run_lerobot.Runner(checkpoint, dtype)
         traces[f"LeRobot {dtype}"] = [trace_lerobot(runner, scene) for scene in scenes]
     for precision in precisions:
+        device = bf16_device if precision == "bf16" else "cpu"
         try:
-            with pirun.Policy(checkpoint, device="cpu", precision=precision, strict=True) as policy:
+            with pirun.Policy(
+                checkpoint, device=device, compile_mode="default", precision=precision, strict=True
+            ) as policy:
                 traces[precision] = [trace_pirun(policy, scene) for scene in scenes]
         except pirun.UnsupportedError as problem:
             print(f"{precision} is left out: {problem}", file=sys.stderr)
@@ -125,10 +128,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--precision", action="append", help="besides f32 and int16; may be repeated")
+    parser.add_argument("--bf16-device", default="cpu", help="for a processor that lacks that precision")
     parser.add_argument("--tolerance", type=float, default=1e-3, help="for f32, as in compare.py")
     args = parser.parse_args()
 
-    traces = trace_all(args.checkpoint, ["f32", "int16", *(args.precision or ["bf16", "int8", "int8,vision=int8"])])
+    precisions = ["f32", "int16", *(args.precision or ["bf16", "int8", "int8,vision=int8"])]
+    traces = trace_all(args.checkpoint, precisions, args.bf16_device)
     reference = traces.pop("LeRobot float32")
     errors, worst = {}, {}
     print(f"| | {' | '.join(PLACES.values())} | Worst action |\n|{'---|' * (len(PLACES) + 2)}")

@@ -36,7 +36,7 @@ static text text_of(bytes content)
 static bool read_port(const parser *p, bytes declaration, onnx_port *ports, int *count)
 {
     if (*count == OUTLINE_MAX_PORTS)
-        return fail(p->err, PIRUN_UNSUPPORTED, "it has more than %d inputs or outputs, so it is no pi0 or pi0.5 policy",
+        return fail(p->err, PIRUN_UNSUPPORTED, "it has more than %d inputs or outputs, so it is no policy for pirun",
                     OUTLINE_MAX_PORTS);
     bytes type = content_of(content_of(declaration, PORT_TYPE), TYPE_TENSOR), shape = content_of(type, TYPE_SHAPE);
     onnx_port *port = &ports[(*count)++];
@@ -46,7 +46,7 @@ static bool read_port(const parser *p, bytes declaration, onnx_port *ports, int 
         if (f.number != SHAPE_DIM)
             continue;
         if (port->shape.rank == ONNX_MAX_RANK)
-            return fail(p->err, PIRUN_UNSUPPORTED, "%s has more than %d axes, so this is no pi0 or pi0.5 policy",
+            return fail(p->err, PIRUN_UNSUPPORTED, "%s has more than %d axes, so this is no policy for pirun",
                         port->name ? port->name : "", ONNX_MAX_RANK);
         port->shape.dims[port->shape.rank++] = (int64_t)MIN(wire_field_or(f.content, DIM_VALUE, 0).value, INT32_MAX);
     }
