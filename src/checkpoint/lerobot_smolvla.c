@@ -147,14 +147,25 @@ bool smolvla_read_network(reader *r)
 
 /* ---- The version that saved it ---- */
 
-typedef enum { UP_TO_0_4, FROM_0_5, FROM_0_7 } era;
+typedef enum { UP_TO_0_4, EITHER_0_4_OR_0_5, FROM_0_5, FROM_0_7 } era;
 
-/* 0.4.4 has the config of 0.5. */
-static era era_of_config(const reader *r)
+/* Each version added some field. 0.4.4 and 0.5 differ only in the training's config, which may be absent. */
+static bool era_of_files(reader *r, era *found)
 {
+    const cJSON *training;
     if (has_key(r, "dtype") || has_key(r, "optimizer_fused"))
-        return FROM_0_7;
-    return has_key(r, "compile_model") ? FROM_0_5 : UP_TO_0_4;
+        *found = FROM_0_7;
+    else if (has_key(r, "pretrained_revision"))
+        *found = FROM_0_5;
+    else if (!has_key(r, "compile_model"))
+        *found = UP_TO_0_4;
+    else if (!reader_optional_json(r, "train_config.json", &training))
+        return false;
+    else if (!training)
+        *found = EITHER_0_4_OR_0_5;
+    else
+        *found = json_field(training, "cudnn_deterministic") ? FROM_0_5 : UP_TO_0_4;
+    return true;
 }
 
 static bool choose_era(reader *r, era *chosen)
@@ -162,34 +173,44 @@ static bool choose_era(reader *r, era *chosen)
     static const char *const versions[] = {"0.4", "0.5", "0.6", "0.7", NULL};
     static const era eras[] = {UP_TO_0_4, FROM_0_5, FROM_0_5, FROM_0_7};
     const char *given = r->settings->preprocessing;
-    int index = given ? text_find(versions, given) : 0;
+    if (!given)
+        return era_of_files(r, chosen);
+    int index = text_find(versions, given);
     if (index < 0)
         return fail(r->err, PIRUN_BAD_ARGUMENT, "`preprocessing` is %s, but must be one of %s", given,
                     text_join(versions).s);
-    *chosen = given ? eras[index] : era_of_config(r);
+    *chosen = eras[index];
     return true;
 }
 
 /* The transformers of LeRobot 0.5 and 0.6 rebuilds the tokenizer, and so loses its rule for digits. */
 static bool settle_digits(reader *r, era saved_by)
 {
-    static const char *const names[] = {"0.4 and earlier", "0.5 and 0.6", "0.7"};
-    r->recipe->prompt.split_digits = saved_by != FROM_0_5;
+    static const char *const names[] = {[UP_TO_0_4] = "0.4 and earlier",
+                                        [EITHER_0_4_OR_0_5] = "0.5 and 0.6",
+                                        [FROM_0_5] = "0.5 and 0.6",
+                                        [FROM_0_7] = "0.7"};
+    bool split = saved_by == UP_TO_0_4 || saved_by == FROM_0_7;
+    r->recipe->prompt.split_digits = split;
+    const char *why = "going by the config; `preprocessing` names another version";
+    if (saved_by == EITHER_0_4_OR_0_5)
+        why = "although 0.4.4 writes the same config; if that trained it, pass `preprocessing=0.4`";
+    if (r->settings->preprocessing)
+        why = "as asked";
     return reader_note(r, "Digits are tokenised as in LeRobot %s, %s, %s.", names[saved_by],
-                       saved_by == FROM_0_5 ? "which ignore the tokenizer's rule for them" : "by the tokenizer's rule",
-                       r->settings->preprocessing ? "as asked"
-                                                  : "going by the config; `preprocessing` names another version");
+                       split ? "by the tokenizer's rule" : "which ignore the tokenizer's rule for them", why);
 }
 
 static bool review_positions(reader *r, era saved_by)
 {
     const tensor *filters = tensor_set_find(r->weights, PATCH_FILTERS);
-    bool in_doubt = saved_by == UP_TO_0_4 && !lerobot_is_first_port(r) && filters && filters->type == DTYPE_F32;
+    bool in_doubt = saved_by < FROM_0_5 && !lerobot_is_first_port(r) && filters && filters->type == DTYPE_F32;
     return !in_doubt || json_field(json_field(r->changes, "network"), "shifted_positions") ||
            reader_assume(r,
-                         "LeRobot 0.4 seems to have saved this float32 vision tower. If its transformers was 4.55 to "
-                         "4.57, the patches had shifted positions; then give {\"network\": {\"shifted_positions\": "
-                         "true}} with `recipe`.");
+                         "LeRobot 0.4 %s have saved this float32 vision tower. If it was trained on transformers 4.55 "
+                         "to 4.57, the patches had shifted positions; then give {\"network\": {\"shifted_positions\": "
+                         "true}} with `recipe`, and otherwise false.",
+                         saved_by == UP_TO_0_4 ? "seems to" : "may");
 }
 
 bool smolvla_settle_inputs(reader *r, const pipeline *p)
@@ -204,6 +225,6 @@ bool smolvla_settle_inputs(reader *r, const pipeline *p)
         out->sampling.time = TIME_ACCUMULATED;
         out->prompt.max_tokens = MAX(out->prompt.max_tokens, UNTRUNCATED_TOKENS);
     }
-    era saved_by;
+    era saved_by = FROM_0_7;
     return choose_era(r, &saved_by) && settle_digits(r, saved_by) && review_positions(r, saved_by);
 }
