@@ -8,6 +8,9 @@
 
 enum { USUAL_IMAGE_SIZE = 512, USUAL_HEAD_SIZE = 64, LARGEST_SIZE = 1 << 20 };
 
+/* transformers leaves its defaults out of a config, so an absent size is checked like a stated one. */
+enum { DEFAULT_VISION_WIDTH = 1152, DEFAULT_TEXT_WIDTH = 4096, DEFAULT_BLOCK_SIDE = 2 };
+
 /* LeRobot 0.3 did not truncate, so this is only pirun's limit. */
 enum { UNTRUNCATED_TOKENS = 200 };
 
@@ -29,36 +32,39 @@ static int size_of(const reader *r, const char *name, int axis)
 static bool check_size(reader *r, const char *what, int64_t stated, const char *name, int axis)
 {
     int shown = size_of(r, name, axis);
-    return stated == 0 || shown == 0 || stated == shown ||
+    return shown == 0 || stated == shown ||
            fail(r->err, PIRUN_BAD_FILE,
                 "%s is %lld, but tensor %s implies %d; give the backbone that was trained with `backbone`", what,
                 (long long)stated, name, shown);
 }
 
-static bool check_activation(reader *r, const cJSON *tower, const char *only)
+static bool require(reader *r, const cJSON *tower, const char *field, const char *only)
 {
     const char *name = only;
-    return json_get_string(tower, "hidden_act", &name, r->err) &&
+    return json_get_string(tower, field, &name, r->err) &&
            (text_equal(name, only) ||
-            fail(r->err, PIRUN_UNSUPPORTED, "hidden_act is %.80s, but pirun has only %s there", name, only));
+            fail(r->err, PIRUN_UNSUPPORTED, "%s is %.80s, but pirun has only %s there", field, name, only));
 }
 
 static bool read_vision_config(reader *r, const cJSON *tower, recipe_network *network)
 {
-    int width = 0;
+    int width = DEFAULT_VISION_WIDTH;
     network->vision_heads = 16;
     network->vision_epsilon = 1e-6;
     return json_get_int(tower, "num_attention_heads", 1, RECIPE_MAX_WIDTH, &network->vision_heads, r->err) &&
            json_get_double(tower, "layer_norm_eps", &network->vision_epsilon, r->err) &&
            json_get_int(tower, "hidden_size", 1, LARGEST_SIZE, &width, r->err) &&
-           check_size(r, "hidden_size", width, PATCH_FILTERS, 0) && check_activation(r, tower, "gelu_pytorch_tanh");
+           check_size(r, "hidden_size", width, PATCH_FILTERS, 0) &&
+           require(r, tower, "hidden_act", "gelu_pytorch_tanh");
 }
 
 static bool read_text_config(reader *r, const cJSON *tower, recipe_network *network)
 {
-    int width = size_of(r, TEXT_QUERIES, 1), heads = 32;
+    int width = DEFAULT_TEXT_WIDTH, heads = 32;
     network->text_epsilon = 1e-6;
-    if (!json_get_int(tower, "hidden_size", 1, LARGEST_SIZE, &width, r->err) ||
+    /* Gemma, for one, has the same tensors as Llama and other norms. */
+    if (!require(r, tower, "model_type", "llama") ||
+        !json_get_int(tower, "hidden_size", 1, LARGEST_SIZE, &width, r->err) ||
         !json_get_int(tower, "num_attention_heads", 1, RECIPE_MAX_WIDTH, &heads, r->err))
         return false;
     network->head_size = width / heads;
@@ -66,7 +72,7 @@ static bool read_text_config(reader *r, const cJSON *tower, recipe_network *netw
            json_get_double(tower, "rms_norm_eps", &network->text_epsilon, r->err) &&
            check_size(r, "hidden_size", width, TEXT_QUERIES, 1) &&
            check_size(r, "num_attention_heads times head_dim", (int64_t)heads * network->head_size, TEXT_QUERIES, 0) &&
-           check_activation(r, tower, "silu");
+           require(r, tower, "hidden_act", "silu");
 }
 
 static bool read_backbone_config(reader *r, const cJSON *config, recipe_network *network)
@@ -80,7 +86,7 @@ static bool read_backbone_config(reader *r, const cJSON *config, recipe_network 
         return fail_in(r->err, "vision_config");
     if (!read_text_config(r, text_model, network))
         return fail_in(r->err, "text_config");
-    int side = 0;
+    int side = DEFAULT_BLOCK_SIDE;
     return json_get_int(config, "scale_factor", 1, RECIPE_MAX_WIDTH, &side, r->err) &&
            check_size(r, "scale_factor squared times the vision tower's width",
                       (int64_t)side * side * size_of(r, PATCH_FILTERS, 0), CONNECTOR, 1);

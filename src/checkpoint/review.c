@@ -117,9 +117,14 @@ static bool review_memory(reader *r, const recipe_memory *read)
 static bool review_network(reader *r, const recipe_network *read)
 {
     const recipe_network *changed = &r->recipe->network;
-    bool kept = changed->vision_heads == read->vision_heads && changed->head_size == read->head_size &&
-                changed->vision_epsilon == read->vision_epsilon && changed->text_epsilon == read->text_epsilon &&
-                changed->self_attention_every == read->self_attention_every &&
+    bool same_backbone = changed->vision_heads == read->vision_heads && changed->head_size == read->head_size &&
+                         changed->vision_epsilon == read->vision_epsilon && changed->text_epsilon == read->text_epsilon;
+    if (r->backbone && !same_backbone) /* as when an inspection without the backbone wrote its guesses */
+        return fail(r->err, PIRUN_BAD_FILE,
+                    "network: the heads or the epsilons are not those of the backbone in %s; remove them from the "
+                    "file, or give the backbone that was trained with `backbone`",
+                    r->backbone);
+    bool kept = same_backbone && changed->self_attention_every == read->self_attention_every &&
                 changed->image_markers == read->image_markers && changed->empty_slots == read->empty_slots &&
                 changed->camera_slots == read->camera_slots;
     return kept || reader_assume(r, "The recipe file's network is not the one that the checkpoint describes.");
