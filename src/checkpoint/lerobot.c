@@ -6,8 +6,8 @@
 
 bool lerobot_is_first_port(const reader *r)
 {
-    if (r->signs.smolvla)
-        return r->signs.buffers.count > 0 && !folder_has(r->out->folder, PREPROCESSOR);
+    if (r->signs.smolvla) /* adapters came later, whatever their base's age */
+        return r->signs.buffers.count > 0 && !r->base_folder && !folder_has(r->out->folder, PREPROCESSOR);
     return json_field(r->config, "proj_width") || json_field(r->config, "num_steps");
 }
 

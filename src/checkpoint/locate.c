@@ -88,8 +88,7 @@ static const char *from_hub(reader *r, const char *model, const hub_name *name)
     return NULL;
 }
 
-/* outputs/train/typo has the form of a Hub name, but must not run a stranger's repository called outputs/train. */
-static bool is_mistyped_path(const char *model, const hub_name *name)
+bool locate_is_mistyped_path(const char *model, const hub_name *name)
 {
     return !hub_is_address(model) && !strchr(model, '@') && is_folder(name->repository.s);
 }
@@ -111,7 +110,7 @@ const char *locate_checkpoint(reader *r, const char *model)
     hub_name name;
     pirun_error malformed;
     bool is_hub_name = hub_name_read(model, &name, &malformed);
-    if (is_hub_name && !is_mistyped_path(model, &name))
+    if (is_hub_name && !locate_is_mistyped_path(model, &name))
         return from_hub(r, model, &name);
     if (!is_hub_name && (hub_is_address(model) || strchr(model, '@'))) {
         error_set(r->err, PIRUN_NOT_FOUND, "%s does not exist here, and %s", model, malformed.message);

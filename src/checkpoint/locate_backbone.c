@@ -153,13 +153,21 @@ static bool backbone_from_hub(reader *r, const hub_name *name)
 
 static bool take_given_backbone(reader *r, const char *given)
 {
+    if (is_file(given) && !text_equal(path_name(given), "config.json"))
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`backbone` is the file %s; give a folder, or its config.json", given);
     text folder = is_file(given) ? path_parent(given) : text_format("%s", given);
     hub_name name;
-    if (!is_folder(folder.s) && hub_name_parse(given, &name))
+    if (!is_folder(folder.s) && hub_name_parse(given, &name) && !locate_is_mistyped_path(given, &name))
         return backbone_from_hub(r, &name);
     return holds_backbone(folder.s)
                ? take_backbone(r, folder.s)
                : fail(r->err, PIRUN_NOT_FOUND, "`backbone` is %s, which has no config.json of a SmolVLM", given);
+}
+
+/* "" unless there is such a folder and the name stays inside it. */
+static text inside(const char *folder, const char *name)
+{
+    return folder && name && path_stays_inside(name) ? path_join(folder, name) : (text){""};
 }
 
 bool locate_backbone(reader *r)
@@ -168,8 +176,10 @@ bool locate_backbone(reader *r)
     if (r->settings->backbone)
         return take_given_backbone(r, r->settings->backbone);
     text places[] = {
-        named && path_stays_inside(named) ? reader_path(r, named) : (text){""},
-        reader_path(r, "backbone"),
+        inside(r->out->folder, named),
+        inside(r->out->folder, "backbone"),
+        inside(r->base_folder, named),
+        inside(r->base_folder, "backbone"),
         text_format("%s", named && named[0] == '/' ? named : ""),
         tokenizer && is_file(tokenizer) ? path_parent(tokenizer) : text_format("%s", tokenizer ? tokenizer : ""),
     };

@@ -307,6 +307,7 @@ bool peft_read(reader *r)
         return false;
     if (!folder_has(base, "model.safetensors") && folder_has(base, CONFIG))
         return fail(r->err, PIRUN_UNSUPPORTED, "the base, %s, is itself an adapter; give `base` whole weights", base);
+    r->base_folder = base;
     if (!weights_read(r, base))
         return fail_in(r->err, "the adapter's base");
     return apply(r, &a) && reader_note(r, "The LoRA adapter is merged in float32 into the weights of %s.", base);

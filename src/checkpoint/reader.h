@@ -47,6 +47,7 @@ typedef struct {
     } declared;                 /* by the checkpoint's own files, and not by a preset or a guess */
     bool cameras_in_doubt;      /* the files do not settle their order, so any in the recipe file is as good */
     const char *given_folder;   /* as the user named it; the checkpoint may lie below. May be NULL */
+    const char *base_folder;    /* of an adapter's base; else NULL */
     const char *tokenizer_name; /* as the checkpoint gives it; may be NULL */
     const char *backbone_name;  /* likewise, for SmolVLA */
     const char *backbone;       /* the folder that was found for that; may be NULL */
