@@ -5,12 +5,18 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define BACKBONE FIXTURES "/smolvla-so101/checkpoint/backbone"
+
 static const struct {
     const char *word, *fixture, *file;
     checkpoint_settings settings;
 } places[] = {
     {"peft_type", "lerobot-pi05", "adapter_config.json", {.base = FIXTURES "/lerobot-pi05/checkpoint"}},
     {"weight_map", "lerobot-pi0", "model.safetensors.index.json", {.raw = true}},
+    {"smolvla_new_line", "smolvla-so101", "policy_preprocessor.json", {.backbone = BACKBONE}},
+    {"vlm_model_name", "smolvla-so101", "config.json", {.backbone = BACKBONE}},
+    {"vision_config", "smolvla-so101", "backbone/config.json", {0}},
+    {"use_visual_memory\": true", "lerobot07-pi05-mem", "config.json", {0}},
     {"policy_preprocessor", "lerobot-pi05-relative", "policy_preprocessor.json", {0}},
     {"policy_postprocessor", "lerobot-pi05-relative", "policy_postprocessor.json", {0}},
     {"proj_width", "opentau-pi05", "config.json", {.inspecting = true}},
@@ -41,7 +47,7 @@ static text prepare_folder(int place)
     }
     if (adapter)
         link_file(FIXTURES "/variants/peft-patterns/adapter_model.safetensors", folder.s, "adapter_model.safetensors");
-    if (!folder_create(path_join(folder.s, "assets").s, &err))
+    if (!folder_create(path_parent(path_join(folder.s, file).s).s, &err))
         abort();
     arena_free(&memory);
     return folder;

@@ -8,7 +8,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     arena memory = {0};
     pirun_error err;
     listing all, needed;
-    pirun_fetch_kind kind = size % 4 ? PIRUN_FETCH_CHECKPOINT : PIRUN_FETCH_TOKENIZER;
+    static const pirun_fetch_kind kinds[] = {PIRUN_FETCH_TOKENIZER, PIRUN_FETCH_CHECKPOINT, PIRUN_FETCH_BACKBONE,
+                                             PIRUN_FETCH_CHECKPOINT};
+    pirun_fetch_kind kind = kinds[size % 4];
     const char *subfolder = size % 3 ? "" : "checkpoints";
     if (listing_parse((bytes){(const char *)data, size}, &memory, &all, &err) &&
         listing_select(&all, subfolder, kind, &memory, &needed, &err)) {
