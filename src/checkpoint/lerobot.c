@@ -6,8 +6,8 @@
 
 bool lerobot_is_first_port(const reader *r)
 {
-    if (r->signs.smolvla) /* adapters came later, whatever their base's age */
-        return r->signs.buffers.count > 0 && !r->base_folder && !folder_has(r->out->folder, PREPROCESSOR);
+    if (r->signs.smolvla)
+        return r->signs.buffers.count > 0 && !folder_has(r->out->folder, PREPROCESSOR);
     return json_field(r->config, "proj_width") || json_field(r->config, "num_steps");
 }
 
@@ -323,6 +323,8 @@ bool lerobot_read(reader *r)
         return fail_in(r->err, "%s", r->config_path);
     if (!read_weights(r, &adapter) || !check_weights_fit(r, type))
         return false;
+    if (adapter && type == TYPE_SMOLVLA) /* an old base's statistics are not those of the adapter's training */
+        r->signs.buffers = (tensor_set){0};
     bool has_leftover = type == TYPE_PI05 && !r->signs.model_prefix; /* from a conversion */
     if (has_leftover && !weights_rename(r, "state_proj.", NULL))
         return false;

@@ -154,7 +154,7 @@ static bool backbone_from_hub(reader *r, const hub_name *name)
 static bool take_given_backbone(reader *r, const char *given)
 {
     if (is_file(given) && !text_equal(path_name(given), "config.json"))
-        return fail(r->err, PIRUN_BAD_ARGUMENT, "`backbone` is the file %s; give a folder, or its config.json", given);
+        return fail(r->err, PIRUN_BAD_FILE, "`backbone` is the file %s; give a folder, or its config.json", given);
     text folder = is_file(given) ? path_parent(given) : text_format("%s", given);
     hub_name name;
     if (!is_folder(folder.s) && hub_name_parse(given, &name) && !locate_is_mistyped_path(given, &name))
