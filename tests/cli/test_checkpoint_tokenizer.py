@@ -1,5 +1,7 @@
 """The tokenizer that a checkpoint brings: added tokens past the token table, and settings that change the ids."""
 
+import json
+
 import pytest
 from harness import Checkpoint, find_case
 
@@ -30,7 +32,7 @@ def test_an_ordinary_piece_past_the_table_is_refused(pirun, copy):
 
 @pytest.mark.parametrize(
     "change",
-    [{"add_eos_token": True}, {"add_bos_token": False}, {"truncation_side": "left"}, {"split_special_tokens": True}],
+    [{"add_eos_token": True}, {"add_bos_token": False}, {"split_special_tokens": True}],
     ids=str,
 )
 def test_settings_beside_it_that_change_the_ids_are_refused(pirun, copy, change):
@@ -38,6 +40,18 @@ def test_settings_beside_it_that_change_the_ids_are_refused(pirun, copy, change)
         config |= change
     pirun.refuses("infer", copy, *CASE.flags(tokenizer=None), saying=["tokenizer_config.json", *change])
     CASE.check(pirun, model=copy, tokenizer=copy / "tokenizer")
+
+
+def test_truncation_on_the_left_keeps_bos_and_the_end(pirun, tmp_path, copy):
+    case = find_case("lerobot07-pi05/truncated")
+    flags = case.flags(tokenizer=None)
+    (tmp_path / "long.json").write_text(json.dumps({"prompt": {"max_tokens": 400}}))
+    whole = pirun.json("infer", copy, *flags, "--recipe=long.json")["token_ids"]
+    assert 200 < len(whole) < 400
+    assert whole[:200] == case.data["token_ids"]
+    with copy.edit_json("tokenizer/tokenizer_config.json") as config:
+        config["truncation_side"] = "left"
+    assert pirun.json("infer", copy, *flags)["token_ids"] == whole[:1] + whole[-199:]
 
 
 @pytest.mark.parametrize(

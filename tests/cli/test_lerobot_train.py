@@ -16,12 +16,14 @@ import record_dataset
 import save_with_lerobot
 import torch
 import workload
-from harness import ROOT, TINY, TOLERANCE, Checkpoint, action_error
+from harness import FIXTURES, ROOT, TINY, TOLERANCE, Checkpoint, action_error
 from harness.server import Server
 from lerobot.configs.policies import PreTrainedConfig
+from lerobot.configs.types import FeatureType, NormalizationMode, PolicyFeature
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.policies.rtc.configuration_rtc import RTCConfig
 from lerobot.policies.rtc.relative import reanchor_relative_rtc_prefix
+from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 from lerobot.policies.utils import prepare_observation_for_inference
 from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorStep
 from lerobot.utils.import_utils import register_third_party_plugins
@@ -251,3 +253,77 @@ def test_the_benchmarks_checkpoint_and_baseline_are_lerobots_own(pirun, tmp_path
     for result in Runner(saved).infer(observation), pirun.json("infer", saved, *observation.save(tmp_path)):
         assert result["token_ids"] == token_ids(batch)
         check(result["actions"], expected)
+
+
+# ---- SmolVLA, with other sizes and settings than the fixtures have ----
+
+
+def normalized_by(mode):
+    return {"VISUAL": NormalizationMode.IDENTITY, "STATE": NormalizationMode(mode), "ACTION": NormalizationMode(mode)}
+
+
+SMOLVLAS = {
+    "every third layer": {"num_vlm_layers": 6, "self_attn_every_n_layers": 3, "expert_width_multiplier": 0.5},
+    "half the layers": {"num_expert_layers": 2, "self_attn_every_n_layers": 4},
+    "wide expert": {"attention_mode": "self_attn", "expert_width_multiplier": 1.5},
+    "empty cameras": {"add_image_special_tokens": True, "empty_cameras": 2},
+    "partial patches": {"resize_imgs_with_padding": (120, 120), "normalization_mapping": normalized_by("MIN_MAX")},
+    "large pictures": {"resize_imgs_with_padding": (280, 280), "normalization_mapping": normalized_by("QUANTILES")},
+    "short chunk": {"chunk_size": 7, "n_action_steps": 3, "max_state_dim": 14, "max_action_dim": 17, "num_steps": 3},
+}
+
+
+def save_smolvla(folder, **settings):
+    """For 14 joints. Returns the policy and its pipelines."""
+    joints = 14
+    features = {
+        STATE_KEY: PolicyFeature(FeatureType.STATE, (joints,)),
+        **{key: PolicyFeature(FeatureType.VISUAL, (3, 48, 64)) for key in (CAMERA_KEY, OTHER_CAMERA)},
+    }
+    config = SmolVLAConfig(
+        input_features=features,
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (joints,))},
+        vlm_model_name=str(FIXTURES / "smolvla-so101/checkpoint/backbone"),
+        device="cpu",
+        **{"num_vlm_layers": 4, "resize_imgs_with_padding": (224, 224), **settings},
+    )
+    torch.manual_seed(0)
+    policy = get_policy_class("smolvla")(config).eval()
+    for weights in policy.parameters():
+        if weights.ndim > 1:  # transformers starts them so small that the pictures would hardly count
+            weights.data.normal_(std=weights[0].numel() ** -0.5)
+    mean, std = 10 * torch.randn(joints), 5 + 20 * torch.rand(joints)
+    spreads = {"mean": 0, "min": -3, "max": 4, "q01": -2, "q99": 2.5}
+    statistics = {"std": std, **{kind: mean + spread * std for kind, spread in spreads.items()}}
+    pipelines = make_pre_post_processors(config, dataset_stats={STATE_KEY: statistics, "action": statistics})
+    for part in policy, *pipelines:
+        part.save_pretrained(folder)
+    return policy, pipelines
+
+
+@pytest.mark.parametrize("name", SMOLVLAS)
+def test_a_smolvla(pirun, tmp_path, name, check):
+    saved = tmp_path / "saved"
+    policy, pipelines = save_smolvla(saved, **SMOLVLAS[name])
+    observation = workload.observe(saved, seed=1, width=97, height=61)
+    expected, batch = predict(policy, pipelines, observation)
+    result = pirun.json("infer", saved, *observation.save(tmp_path))
+    assert result["token_ids"] == token_ids(batch)
+    check(result["actions"], expected)
+
+
+def test_an_adapter_on_every_layer_of_a_smolvla(pirun, tmp_path, check):
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    policy, pipelines = save_smolvla(base)
+    observation = workload.observe(base, seed=1, width=97, height=61)
+    untrained, _ = predict(policy, pipelines, observation)
+    policy.config.pretrained_path = base
+    adapted = policy.wrap_with_peft(peft_cli_overrides={"method_type": "LORA", "r": 4, "target_modules": "all-linear"})
+    for weights in adapted.parameters():
+        if weights.requires_grad:
+            weights.data.normal_(std=0.1)
+    for part in adapted, policy.config, *pipelines:
+        part.save_pretrained(adapter)
+    expected, _ = predict(adapted, pipelines, observation)
+    assert action_error(untrained, expected) > 10 * TOLERANCE
+    check(pirun.json("infer", adapter, *observation.save(tmp_path))["actions"], expected)
