@@ -261,6 +261,11 @@ static bool run_lerobot(const arguments *args, arena *memory, pirun_error *err)
     const cJSON *description = describe_model(args, memory, err);
     if (!description)
         return false;
+    if (number_at(description, "recipe.memory.frames") > 1)
+        return fail(err, PIRUN_UNSUPPORTED,
+                    "this policy has a memory (MEM), which needs an observation at every tick, and "
+                    "lerobot-policy-server gets one only for each chunk; run `pirun serve`, and give the robot the "
+                    "plugin and --policy.server");
     int rows = (int)number_at(description, "recipe.actions.horizon");
     if (!flag_int(args, "n-action-steps", 1, rows, &d.play_rows, err))
         return false;

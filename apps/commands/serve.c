@@ -1,5 +1,6 @@
 #include "base/numbers.h"
 #include "cli/console.h"
+#include "cli/description.h"
 #include "cli/log_writer.h"
 #include "commands/commands.h"
 #include "server/server.h"
@@ -12,6 +13,8 @@
 #define LARGEST_KEY_FILE (64 * KIB)
 #define OPENPI_SUBCOMMAND "policy:checkpoint"
 
+enum { DEFAULT_MESSAGE_MIB = 32 };
+
 static const flag_group serving_flags = {
     "Serving",
     (const flag[]){
@@ -23,7 +26,7 @@ static const flag_group serving_flags = {
         {"record-dir", "DIR", "the same, in this folder"},
         {"workers", "N", "requests, or batches, that run at once (default: 1, as one uses every core)"},
         {"max-clients", "N", "WebSocket connections (default: 64)"},
-        {"max-message", "MIB", "the size of a request, in MiB (default: 32)"},
+        {"max-message", "MIB", "the size of a request, in MiB (default: 32, times the frames of a memory)"},
         {"keepalive", "SECONDS", "ping this often, and drop a client that takes as long to answer (default: 20)"},
         JSON_FLAG,
         {0},
@@ -99,7 +102,7 @@ static const char *const *read_origins(const arguments *args, arena *memory, pir
 
 static bool read_settings(const arguments *args, arena *memory, server_settings *settings, pirun_error *err)
 {
-    int mebibytes = 32;
+    int mebibytes = DEFAULT_MESSAGE_MIB;
     *settings = (server_settings){.max_clients = 64, .workers = 1, .keepalive = 20};
     settings->origins = read_origins(args, memory, err);
     bool ok = settings->origins && read_key(args, memory, &settings->api_key, err) &&
@@ -109,6 +112,12 @@ static bool read_settings(const arguments *args, arena *memory, server_settings 
               flag_int(args, "keepalive", 1, 30000, &settings->keepalive, err);
     settings->max_message = (size_t)mebibytes * MIB;
     return ok;
+}
+
+/* With a history, a request holds each camera that many times. */
+static size_t frames_per_camera(const cJSON *description)
+{
+    return is_true_at(description, "recipe.memory.images") ? (size_t)number_at(description, "recipe.memory.frames") : 1;
 }
 
 static bool choose_model(const arguments *args, pirun_options *options, const char **model, pirun_error *err)
@@ -179,6 +188,8 @@ static bool run_serve(const arguments *args, arena *memory, pirun_error *err)
         return false;
     if (!policy_load(model, options, memory, &loaded, err))
         return false;
+    if (!flag_text(args, "max-message"))
+        settings.max_message *= frames_per_camera(loaded.description);
     settings.recorder = folder ? recorder_open(folder, pirun_policy_describe(loaded.policy), memory, err) : NULL;
     if (folder && !settings.recorder && !go_on_if_disk_is_full(&folder, err))
         return false;

@@ -44,6 +44,9 @@ bool decoder_walk(decoder *d, const wire_value *map, decoded_message *out);
 /* Sets `taken` if the key is a field's, and keeps the value for fields_read. */
 bool fields_take(decoder *d, const char *key, const wire_value *value, bool *taken);
 
+/* Nil counts as absent. */
+bool fields_has(const decoder *d, field f);
+
 /* After the walk. */
 bool fields_read(decoder *d);
 

@@ -141,7 +141,7 @@ static bool read_field(decoder *d, field f, const wire_value *value)
     }
 }
 
-static bool is_given(const decoder *d, field f)
+bool fields_has(const decoder *d, field f)
 {
     return d->fields[f] && d->fields[f]->type != MSGPACK_OBJECT_NIL;
 }
@@ -152,7 +152,7 @@ static bool check_chunking_applies(const decoder *d)
     if (d->fields[FIELD_PREVIOUS] || d->fields[FIELD_PLAYED] || d->origin != MESSAGE_LIVE)
         return true;
     for (field f = FIELD_DELAY; f <= FIELD_RTC_GUIDANCE; f++)
-        if (f == FIELD_DELAY ? d->out->request.delay > 0 : is_given(d, f))
+        if (f == FIELD_DELAY ? d->out->request.delay > 0 : fields_has(d, f))
             return fail_wire(
                 d->err, "%s has no effect without previous or played; give previous as None (nil) if there is none",
                 FIELD_NAMES[f]);
@@ -161,14 +161,14 @@ static bool check_chunking_applies(const decoder *d)
 
 bool fields_read_past(decoder *d)
 {
-    return !is_given(d, FIELD_CHANNEL_ORDER) || read_channel_order(d, d->fields[FIELD_CHANNEL_ORDER]) ||
+    return !fields_has(d, FIELD_CHANNEL_ORDER) || read_channel_order(d, d->fields[FIELD_CHANNEL_ORDER]) ||
            fail_in(d->err, "%s", FIELD_NAMES[FIELD_CHANNEL_ORDER]);
 }
 
 bool fields_read(decoder *d)
 {
     for (field f = 0; f < FIELD_COUNT; f++)
-        if (is_given(d, f) && !read_field(d, f, d->fields[f]))
+        if (fields_has(d, f) && !read_field(d, f, d->fields[f]))
             return fail_in(d->err, "%s", FIELD_NAMES[f]);
     const pirun_request *request = &d->out->request;
     if (request->noise && request->use_seed)
@@ -176,7 +176,7 @@ bool fields_read(decoder *d)
     if (request->previous && d->out->played >= 0)
         return fail_wire(d->err, "previous and played both give the previous chunk; give only one");
     bool is_for_queue = d->origin == MESSAGE_TO_QUEUE || d->origin == MESSAGE_TO_FORWARD;
-    if (is_for_queue && (is_given(d, FIELD_PLAYED) || is_given(d, FIELD_DEADLINE)))
+    if (is_for_queue && (fields_has(d, FIELD_PLAYED) || fields_has(d, FIELD_DEADLINE)))
         return fail_wire(d->err, "a queue keeps time itself; leave out played and deadline_ms");
     return check_chunking_applies(d);
 }

@@ -10,7 +10,9 @@ static bool read_observation(decoder *d, const wire_value *map, pirun_request *i
     decoded_message past;
     if (!decoder_walk(&inner, map, &past))
         return false;
-    if (!inner.fields[FIELD_CHANNEL_ORDER])
+    if (fields_has(&inner, FIELD_HISTORY))
+        return fail_wire(d->err, "it has a history of its own; keep only its cameras and its state");
+    if (!fields_has(&inner, FIELD_CHANNEL_ORDER))
         inner.fields[FIELD_CHANNEL_ORDER] = d->fields[FIELD_CHANNEL_ORDER];
     d->pixels_left = inner.pixels_left;
     *into = past.request;

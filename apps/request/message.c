@@ -274,6 +274,17 @@ static bool read_unknown(decoder *d, const wire_value *value, char *key, size_t 
     return !holds_images(&array.shape, of_bytes) || read_frames(d, array, key, length);
 }
 
+/* To a policy without a memory, `history` is a key like any other, unless it holds what the policy takes. */
+static bool is_input_in_history(const decoder *d, const char *key)
+{
+    const char *item = text_after(key, "history/"), *name;
+    const char *end = item ? item + strspn(item, "0123456789") : NULL;
+    if (d->memory_frames > 0 || d->origin == MESSAGE_RECORDED || end == item || *end != '/')
+        return false;
+    key_kind kind = look_up(d, end + 1, &name);
+    return kind == KEY_CAMERA || kind == KEY_STATE;
+}
+
 static bool read_entry(decoder *d, const wire_value *value, char *key, size_t length)
 {
     bool absent = value->type == MSGPACK_OBJECT_NIL;
@@ -285,6 +296,8 @@ static bool read_entry(decoder *d, const wire_value *value, char *key, size_t le
         return read_image(d, name, value) || fail_in(d->err, "%s", key);
     if (kind == KEY_STATE)
         return read_state(d, name, value) || fail_in(d->err, "%s", key);
+    if (is_input_in_history(d, key))
+        return fail_wire(d->err, "the request has a history, but the policy has no memory; give one observation");
     bool is_field = false;
     return fields_take(d, key, value, &is_field) && (is_field || read_unknown(d, value, key, length));
 }
@@ -326,6 +339,7 @@ bool decoder_walk(decoder *d, const wire_value *map, decoded_message *out)
 bool message_decode(bytes message, message_origin origin, const cJSON *description, arena *memory,
                     decoded_message *decoded, pirun_error *err)
 {
+    double frames = number_at(description, "recipe.memory.frames"); /* a recording's may be anything */
     decoder d = {
         .cameras = value_at(description, "recipe.cameras"),
         .ignored_cameras = value_at(description, "recipe.ignored_cameras"),
@@ -333,7 +347,7 @@ bool message_decode(bytes message, message_origin origin, const cJSON *descripti
         .horizon = (int)number_at(description, "recipe.actions.horizon"),
         .action_width = (int)number_at(description, "recipe.actions.width"),
         .noise_width = (int)number_at(description, "recipe.actions.padded_width"),
-        .memory_frames = (int)number_at(description, "recipe.memory.frames"),
+        .memory_frames = (int)fmin(fmax(frames, 0), MAX_INPUTS),
         .origin = origin,
         .pixels_left = PICTURE_MAX_PIXELS,
         .memory = memory,

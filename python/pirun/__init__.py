@@ -1,4 +1,4 @@
-"""Runs pi0 and pi0.5 robot policies.
+"""Runs pi0, pi0.5 and SmolVLA robot policies.
 
 with pirun.Policy("my-checkpoint") as policy:
     actions = policy.infer({"front": frame, "state": joints, "prompt": "pick up the cube"})["actions"]

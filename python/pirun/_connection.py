@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from . import _wire
 from .errors import NoAnswerError, ServerError
 
 KEY_VARIABLE = "PIRUN_API_KEY"
+TOO_BIG = 1009  # a close code
 CLOSE_SECONDS = 0.2  # for the server to agree to a close; a dead one never does
 
 
@@ -47,6 +48,8 @@ class Connection:
         except (OSError, WebSocketException) as problem:
             if isinstance(problem, InvalidStatus) and problem.response.status_code in (401, 403):
                 raise ServerError(f"{self._url}: {problem}; is ${KEY_VARIABLE} the server's key?") from problem
+            if isinstance(problem, ConnectionClosed) and problem.rcvd and problem.rcvd.code == TOO_BIG:
+                raise ServerError(f"the request is too large for {self._url}; send JPEGs or smaller frames") from None
             raise NoAnswerError(f"no answer from {self._url}: {problem}") from problem
 
     def _receive(self, deadline: float | None) -> dict[str, Any]:

@@ -63,6 +63,10 @@ class Request(Sized):
     )
 
 
+class State(Sized):
+    _fields_ = (("key", c_char_p), ("values", POINTER(c_double)), ("count", c_size_t))
+
+
 class GuardWarning(ctypes.Structure):
     _fields_ = (("code", ctypes.c_char * 32), ("subject", ctypes.c_char * 128), ("message", ctypes.c_char * 512))
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from . import _wire
-from ._library import NO_ACTION, SERVER_ERROR, Failure, InferFunction, QueueOptions, Request, create, library
+from ._library import NO_ACTION, SERVER_ERROR, Failure, InferFunction, QueueOptions, Request, State, create, library
 from ._loading import LOG
+from ._memory import memory_of
 from ._requests import RequestLayer
 from .action_queue import ActionQueue
 from .errors import NoAnswerError
@@ -23,11 +24,25 @@ def _given_to_tick(request: Request) -> bytes:
     return ctypes.string_at(request.attachment, request.attachment_size)
 
 
+def _whole_observation(earlier: Request) -> dict[Any, Any]:
+    """Without an order of channels of its own, it would take the current observation's."""
+    observation: dict[Any, Any] = _wire.reopen(_given_to_tick(earlier))
+    order = observation.pop(b"channel_order", None) or observation.get("channel_order") or "rgb"
+    return observation | {"channel_order": order}
+
+
+def _only_states(earlier: Request) -> dict[str, Any]:
+    parts = (State * earlier.state_count).from_address(earlier.states)
+    return {part.key.decode(): part.values[: part.count] for part in parts}
+
+
 class _Inference:
     """A pirun_infer_fn. It runs on the queue's thread."""
 
-    def __init__(self, ask: Callable[[bytes], dict[str, Any]], width: int, patience: float) -> None:
-        self._ask, self._width, self._patience = ask, width, patience
+    def __init__(self, ask: Callable[[bytes], dict[str, Any]], description: Mapping[str, Any], patience: float) -> None:
+        self._ask, self._patience = ask, patience
+        self._width: int = description["recipe"]["actions"]["width"]
+        self._remembered = _whole_observation if memory_of(description).get("images") else _only_states
         self._silent_since: float | None = None
         self.is_asking = self.is_closing = False
 
@@ -39,7 +54,7 @@ class _Inference:
         fields = self._chunking_fields(request) if request.rtc_mode else {}
         if request.past_count or request.has_no_past:
             past = (Request * request.past_count).from_address(request.past)
-            fields["history"] = [_wire.reopen(_given_to_tick(earlier)) for earlier in past]
+            fields["history"] = [self._remembered(earlier) for earlier in past]
         given = _given_to_tick(request)
         return _wire.pack_request(_wire.reopen(given), fields) if fields else given
 
@@ -101,7 +116,7 @@ class RemoteQueue(ActionQueue):
         options: QueueOptions,
         patience: float,
     ) -> None:
-        self._inference = _Inference(ask, description["recipe"]["actions"]["width"], patience)
+        self._inference = _Inference(ask, description, patience)
         self._interrupt = interrupt
         callbacks = [InferFunction(self._inference)]
         described = json.dumps(description).encode()

@@ -73,8 +73,8 @@ class ActionQueue:
     def tick(self, observation: _wire.Observation | None) -> NDArray[np.float32] | None:
         """This instant's action, or None if there is none and the robot should hold still. It never waits.
 
-        Call it once in every control period, and for a policy with a memory always with an observation. Once an inference has failed or a state has been refused, it raises that
-        error until `reset`.
+        Call it once in every control period, and for a policy with a memory always with an observation. Once an
+        inference has failed or a state has been refused, it raises that error until `reset`.
         """
         message = None if observation is None else _wire.pack_request(observation, {})
         with self._handle.using() as queue, self._turn:

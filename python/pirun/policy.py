@@ -14,6 +14,7 @@ from . import _wire
 from ._handle import PolicyHandle
 from ._library import Sender, create, library
 from ._loading import PathLike, Setting, load
+from ._memory import refuse_unused_history
 from ._requests import Outcome, RequestLayer
 from ._robots import Histories, name_robots
 from .action_queue import ActionQueue, queue_options
@@ -126,8 +127,7 @@ class Policy:
         keywords: dict[str, Any] = {"noise": noise, "seed": seed, "delay": delay, "rtc_mode": rtc_mode}
         keywords |= {"rtc_horizon": rtc_horizon, "rtc_schedule": rtc_schedule, "rtc_guidance": rtc_guidance}
         keywords |= {"channel_order": channel_order, "history": history}
-        if history and not self.description["recipe"]["memory"]:
-            raise RequestError("the request has a history, but the policy has no memory; give one observation")
+        refuse_unused_history(history, self.description)
         if previous is not ...:
             keywords["previous"] = previous
         message = _wire.pack_request(observation, keywords)

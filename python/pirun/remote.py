@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from . import _remote_queue, _wire
 from ._connection import KEY_VARIABLE, Connection
 from ._loading import logger
+from ._memory import refuse_missing_history, refuse_unused_history
 from .action_queue import ActionQueue, queue_options
 from .errors import ArgumentError, NoAnswerError, ServerError
 
@@ -119,7 +120,10 @@ class RemotePolicy:
         message = _wire.pack_request(observation, keywords)
         fields = {**observation, **{name: value for name, value in keywords.items() if value is not None}}
         played, last = fields.get("played"), self._last_chunk
-        if self._connection or last is None or fields.get("previous") is not None:
+        if self._connection or last is None:
+            return message
+        refuse_missing_history(fields, self._description)
+        if fields.get("previous") is not None:
             return message
         if not (isinstance(played, int | np.integer) and played >= 0):
             return message
@@ -142,6 +146,7 @@ class RemotePolicy:
         """
         if unknown := set(keywords) - KEYWORDS:
             raise TypeError(f"infer() got an unexpected keyword argument {unknown.pop()!r}")
+        refuse_unused_history(keywords.get("history"), self._description)
         self._leave_parents_connection()
         with self._lock:
             deadline = self._deadline()

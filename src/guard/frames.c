@@ -82,3 +82,15 @@ void guard_frame(guard *g, int slot, const picture *frame)
                    "camera %.200s repeats one frame while the robot moves; check that it is still being read",
                    camera->name);
 }
+
+/* Other runtimes want a history of a fixed length, so a client may fill it up with black frames. */
+void guard_past_frame(guard *g, int slot, const picture *frame)
+{
+    const recipe_camera *camera = &g->rules->recipe->cameras[slot];
+    frame_summary summary = summarize(frame);
+    if (!camera->spare && is_blank(&summary))
+        guard_warn(g, CHECK_BLANK_CAMERA, camera->name,
+                   "camera %.200s shows one plain colour in the history; early in an episode, give a shorter history "
+                   "instead of padding it",
+                   camera->name);
+}

@@ -72,6 +72,9 @@ void guard_remember_chunk(guard *g, const double *state, const float *chunk);
 /* Whether this robot has been given a chunk before. */
 bool guard_has_acted(const guard *g);
 
+/* The rows of the last chunk that lie before the request's previous ones, or 0 if those are not its end. */
+int guard_rows_played(const guard *g, const pirun_request *request);
+
 /* Whether these rows, one or more, are of the last chunk, and the robot has been moved away from it since. */
 bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows);
 
@@ -81,6 +84,12 @@ bool guard_previous_units(guard *g, const double *state, int state_width, const 
 
 struct picture_view;
 void guard_frame(guard *g, int slot, const struct picture_view *frame);
+void guard_past_frame(guard *g, int slot, const struct picture_view *frame);
+
+/* ---- memory.c. For a policy that remembers at least one earlier observation ---- */
+
+/* Whether a history of this length can be right, after this robot's earlier calls. */
+bool guard_past_length(guard *g, const pirun_request *request, pirun_error *err);
 
 /* ---- limits.c ---- */
 

@@ -11,11 +11,18 @@ typedef struct {
     float travel;  /* and how far, as a share of a joint's training range */
 } frame_history;
 
+/* The latest calls that all had as many earlier observations. */
+typedef struct {
+    int length, calls;
+    int ticks; /* that the robot is known to have played over them */
+} past_history;
+
 typedef struct {
     float state[HISTORY_JOINTS]; /* the last call's */
     frame_history frames[RECIPE_MAX_CAMERAS];
     uint64_t chunk_hash; /* of the last chunk's last row */
     sweep chunk_sweep;   /* from its state, over all of its rows */
+    past_history past;
     struct {
         uint32_t topic; /* a hash of a code and a subject; 0 for none */
         uint32_t second;

@@ -61,3 +61,13 @@ bool guard_has_acted(const guard *g)
 {
     return g->history.chunk_hash != 0;
 }
+
+int guard_rows_played(const guard *g, const pirun_request *request)
+{
+    const recipe_actions *shape = &g->rules->recipe->actions;
+    size_t rows = request->previous_rows;
+    if (!request->previous || rows == 0 || rows > (size_t)shape->horizon)
+        return 0;
+    bool is_end = hash_last_row(request->previous, rows, (size_t)shape->width) == g->history.chunk_hash;
+    return is_end ? shape->horizon - (int)rows : 0;
+}

@@ -81,10 +81,12 @@ static bool prepare_past_frames(observation *o, const pirun_request *request, in
             return fail_request(err,
                                 "it %s camera %s, unlike the current one; a history needs the same cameras throughout",
                                 images[slot] == ABSENT ? "lacks" : "has", r->cameras[slot].name);
+        if (images[slot] == ABSENT)
+            continue;
         picture from;
-        if (images[slot] != ABSENT &&
-            !resize_frame(o, &past, images[slot], network_frame(r, &o->inputs, camera++, frame), &from, err))
+        if (!resize_frame(o, &past, images[slot], network_frame(r, &o->inputs, camera++, frame), &from, err))
             return false;
+        guard_past_frame(o->guard, slot, &from);
     }
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LARGEST_STRUCT = 4096 };
+enum { LARGEST_STRUCT = 4096, FIRST_REQUEST_SIZE = offsetof(pirun_request, rtc_mode) };
 
 static size_t size_tag(const void *item)
 {
@@ -41,41 +41,42 @@ static const void *item_at(const void *items, size_t index)
     return (const char *)items + index * size_tag(items);
 }
 
-static bool check_tags(const void *items, size_t count, size_t known, const char *type, pirun_error *err)
+static bool check_tags(const void *items, size_t count, size_t first, size_t known, const char *type, pirun_error *err)
 {
     if (count > 0 && !items)
         return fail(err, PIRUN_BAD_ARGUMENT, "the array of %s is NULL, but its count is %zu", type, count);
     for (size_t i = 0; i < count; i++) {
         if (size_tag(item_at(items, i)) != size_tag(items))
             return fail(err, PIRUN_BAD_ARGUMENT, "%s.size differs between items 0 and %zu; set it in each", type, i);
-        if (!check_struct(item_at(items, i), known, known, type, err))
+        if (!check_struct(item_at(items, i), first, known, type, err))
             return false;
     }
     return true;
 }
 
-static bool check_array(const void *items, size_t count, size_t known, const char *type, pirun_error *err)
+static bool check_array(const void *items, size_t count, size_t first, size_t known, const char *type, pirun_error *err)
 {
     if (count > REQUEST_MAX_ITEMS)
         return fail(err, PIRUN_BAD_REQUEST, "%zu of %s are past the limit of %d", count, type, REQUEST_MAX_ITEMS);
-    return check_tags(items, count, known, type, err);
+    return check_tags(items, count, first, known, type, err);
 }
 
 bool request_read(const pirun_request *given, pirun_request *request, pirun_error *err)
 {
     if (!given)
         return fail(err, PIRUN_BAD_ARGUMENT, "the request is NULL");
-    if (!read_struct(given, offsetof(pirun_request, rtc_mode), sizeof *given, "pirun_request", request, err))
+    if (!read_struct(given, FIRST_REQUEST_SIZE, sizeof *given, "pirun_request", request, err))
         return false;
-    return check_array(request->images, request->image_count, sizeof(pirun_image), "pirun_image", err) &&
-           check_array(request->states, request->state_count, sizeof(pirun_state), "pirun_state", err) &&
-           check_array(request->past, request->past_count, sizeof(pirun_request), "pirun_request", err);
+    size_t image = sizeof(pirun_image), state = sizeof(pirun_state);
+    return check_array(request->images, request->image_count, image, image, "pirun_image", err) &&
+           check_array(request->states, request->state_count, state, state, "pirun_state", err) &&
+           check_array(request->past, request->past_count, FIRST_REQUEST_SIZE, sizeof *given, "pirun_request", err);
 }
 
 bool request_read_past(const pirun_request *request, size_t index, pirun_request *past, pirun_error *err)
 {
-    pirun_request whole;
-    memcpy(&whole, item_at(request->past, index), sizeof whole);
+    pirun_request whole = {0};
+    memcpy(&whole, item_at(request->past, index), FIRST_REQUEST_SIZE);
     pirun_request seen = {.size = sizeof seen,
                           .states = whole.states,
                           .state_count = whole.state_count,
@@ -100,7 +101,7 @@ pirun_state request_state(const pirun_request *request, size_t index)
 
 bool batch_check(const pirun_batch_item *items, size_t count, pirun_error *err)
 {
-    return check_tags(items, count, sizeof *items, "pirun_batch_item", err);
+    return check_tags(items, count, sizeof *items, sizeof *items, "pirun_batch_item", err);
 }
 
 pirun_batch_item *batch_item(pirun_batch_item *items, size_t index)

@@ -96,7 +96,7 @@ static void drop_rows_after_gap(pirun_queue *q)
     q->seconds_at_rest = q->last_tick > 0 ? q->seconds_at_rest + seconds : 0;
     q->last_tick = now;
     q->ticker = &this_thread;
-    if (!is_gap || !(q->timeline.started || q->timeline.asked))
+    if (!is_gap || !(q->timeline.started || q->timeline.asked || q->past.now > 0))
         return;
     forget_episode(q);
     past_forget(&q->past);

@@ -9,8 +9,8 @@ import numpy as np
 from ._inputs import as_bytes_if_exact
 
 NEEDS_EVERY_TICK = (
-    "this policy has a memory (MEM), which needs an observation at every tick, and here LeRobot gives one only for each "
-    "chunk; use --inference.type=sync, or pirun's own action queue for real-time chunking"
+    "this policy has a memory (MEM), which needs an observation at every tick, and here LeRobot gives one only for "
+    "each chunk; use --inference.type=sync, or pirun's own action queue for real-time chunking"
 )
 
 
@@ -18,7 +18,7 @@ def _keep(value: Any) -> Any:
     """A copy, since a robot or a simulator may reuse its buffers."""
     if not isinstance(value, np.ndarray):
         return value
-    return (as_bytes_if_exact(value) if value.ndim == 3 else value).copy()
+    return (as_bytes_if_exact(value) if value.ndim == 3 else value).copy(order="K")
 
 
 class History:

@@ -38,7 +38,8 @@ class PirunPolicy(PreTrainedPolicy):
             raise ValueError(f"{config.server or config.model} changed while LeRobot was starting; start again")
         self.inputs = Inputs(recipe, sent_to_server=bool(config.server))
         self.chunking = Chunking(self.runner.description)
-        self.history = History(recipe["memory"]) if recipe.get("memory") else None
+        memory = recipe.get("memory")
+        self.history = History(memory) if memory and memory["frames"] > 1 else None
 
         # LeRobot finds the queue by this name, and empties it when the task changes.
         self._action_queue: deque[torch.Tensor] = deque()

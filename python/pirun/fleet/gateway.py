@@ -154,7 +154,8 @@ class Gateway:
             await _end(send, INTERNAL_ERROR, "the message is text, but must be binary MessagePack")
             return None
         if len(message) > self._rules.max_message << 20:
-            await _end(send, TOO_BIG, f"the message is past the limit of {self._rules.max_message} MiB")
+            problem = f"the message is past the limit of {self._rules.max_message} MiB; send JPEGs or smaller frames"
+            await _end(send, TOO_BIG, problem)
             return None
         work = asyncio.ensure_future(self._infer(message, client))
         try:

@@ -68,7 +68,9 @@ def warm_up(policy: Policy) -> float:
     ends = np.cumsum([0] + [part["width"] for part in parts])
     state = usual_values(recipe["state"]["normalization"], ends[-1])
     observation |= {part["name"]: state[ends[i] : ends[i + 1]] for i, part in enumerate(parts)}
-    return float(policy.infer(observation | {"prompt": "a"}, dry_run=True)["policy_timing"]["infer_ms"])
+    history = [observation] * (recipe["memory"]["frames"] - 1) if recipe["memory"] else None  # the slowest case
+    result = policy.infer(observation | {"prompt": "a"}, history=history, dry_run=True)
+    return float(result["policy_timing"]["infer_ms"])
 
 
 def answer(policy: Policy, message: bytes, client: Client, names_flags: bool = False) -> dict[str, Any]:
