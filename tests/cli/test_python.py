@@ -287,6 +287,7 @@ def test_the_bindings_have_the_headers_layout(tmp_path):
     names = {"pirun_error": "Failure", "pirun_request": "Request", "pirun_warning": "GuardWarning"}
     names |= {"pirun_history": "History", "pirun_answer": "Answer", "sender": "Sender", "buffer": "Buffer"}
     names |= {"pirun_queue_options": "QueueOptions", "pirun_queue_report": "Report", "exchange": "Exchange"}
+    names |= {"pirun_state": "State"}
     facts = [f"PIRUN_NO_ACTION == {_library.NO_ACTION}", f"PIRUN_SERVER_ERROR == {_library.SERVER_ERROR}"]
     for name, struct in ((name, getattr(_library, ours)) for name, ours in names.items()):
         facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")

@@ -1,4 +1,5 @@
 /* Each line of the input is one word of an `infer` command line. */
+#include "cli/history.h"
 #include "cli/observation.h"
 #include "commands/commands.h"
 
@@ -18,9 +19,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     arguments args;
     bool ok = arguments_parse(&infer_command, words, &memory, &args, &err);
     const char *typed;
-    pirun_state state;
+    pirun_state states[MAX_WORDS];
+    pirun_request request = {.states = states};
     for (int position = 0; ok && (typed = flag_next(&args, "state", &position));)
-        ok = state_parse(typed, &memory, &state, &err);
+        ok = state_parse(typed, &memory, &states[request.state_count++], &err);
+    ok = ok && (!flag_is_on(&args, "history") || history_unfold(&request, &memory, &err));
     if (!ok && err.code != PIRUN_BAD_ARGUMENT)
         abort();
     arena_free(&memory);

@@ -21,17 +21,47 @@ static const loaded_policy *tiny_policy(void)
     return &loaded;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+/* A network with a memory is too slow to fuzz, so only the decoder is told of one. */
+static const cJSON *description_with_memory(void)
 {
-    const loaded_policy *policy = tiny_policy();
+    static cJSON *description;
+    if (description)
+        return description;
+    description = cJSON_Duplicate(tiny_policy()->description, true);
+    cJSON_ReplaceItemInObject(cJSON_GetObjectItem(description, "recipe"), "memory", cJSON_Parse("{\"frames\": 4}"));
+    return description;
+}
+
+static bool run_each_observation(pirun_request request, pirun_error *err)
+{
+    for (size_t i = 0; i < request.past_count; i++) {
+        pirun_request past = request.past[i];
+        past.prompt = "reach";
+        if (!policy_run(tiny_policy(), &past, err))
+            return false;
+    }
+    request.past_count = 0;
+    return policy_run(tiny_policy(), &request, err);
+}
+
+/* Returns whether a policy without a memory might read the message otherwise. */
+static bool answer(bytes message, const cJSON *description)
+{
     arena memory = {0};
     pirun_error err = {0};
     decoded_message decoded;
-    bool ok =
-        message_decode((bytes){(const char *)data, size}, MESSAGE_LIVE, policy->description, &memory, &decoded, &err) &&
-        policy_run(policy, &decoded.request, &err);
+    bool is_read = message_decode(message, MESSAGE_LIVE, description, &memory, &decoded, &err);
+    bool ok = is_read && run_each_observation(decoded.request, &err);
     if (!ok && (!err.message[0] || (err.code != PIRUN_BAD_REQUEST && err.code != PIRUN_NOT_FINITE)))
         abort();
     arena_free(&memory);
+    return !is_read || decoded.request.past != NULL;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    bytes message = {(const char *)data, size};
+    if (answer(message, description_with_memory()))
+        answer(message, tiny_policy()->description);
     return 0;
 }
