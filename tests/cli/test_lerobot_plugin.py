@@ -19,6 +19,7 @@ PI0 = find_case("lerobot07-pi0/native")
 PREFIX = find_case("lerobot07-pi05-prefix/native")  # it has relative actions too
 SAVED_BY_0_6 = find_case("lerobot-pi05/resize")
 RELATIVE = find_case("lerobot-pi05-relative/native")
+SMOLVLA = find_case("lerobot07-smolvla/native")
 
 RTC = ["--inference.type=rtc", "--fps=10", "--inference.queue_threshold=44", *PATIENT]
 
@@ -36,7 +37,7 @@ def own(lab, case):
     return f"--policy.path={lab.own_policy(case)[0]}"
 
 
-@pytest.mark.parametrize("case", [SO100, PI0, PREFIX, SAVED_BY_0_6, RELATIVE], ids=str)
+@pytest.mark.parametrize("case", [SO100, PI0, PREFIX, SAVED_BY_0_6, RELATIVE, SMOLVLA], ids=str)
 def test_the_robot_gets_lerobots_own_actions(lab, tmp_path, case):
     expected = lab.rollout(case, own(lab, case))
     assert action_error(lab.rollout(case, *local(case)), expected) <= TOLERANCE
@@ -44,7 +45,7 @@ def test_the_robot_gets_lerobots_own_actions(lab, tmp_path, case):
         assert action_error(lab.rollout(case, *through(server)), expected) <= TOLERANCE
 
 
-@pytest.mark.parametrize("case", [SO100, PREFIX], ids=str)
+@pytest.mark.parametrize("case", [SO100, PREFIX, SMOLVLA], ids=str)
 def test_a_new_task_takes_effect_at_once(lab, monkeypatch, case):
     engines = []
     monkeypatch.setattr(SyncInferenceEngine, "start", lambda engine: engines.append(engine))
@@ -70,7 +71,9 @@ def test_the_rows_to_play_can_be_chosen(lab):
 
 @pytest.mark.parametrize("where", ["model", "server"])
 @pytest.mark.parametrize(
-    ("case", "mode"), [(SO100, "guided"), (PI0, "guided"), (PREFIX, "guided"), (PREFIX, "trained")], ids=str
+    ("case", "mode"),
+    [(SO100, "guided"), (PI0, "guided"), (PREFIX, "guided"), (PREFIX, "trained"), (SMOLVLA, "guided")],
+    ids=str,
 )
 def test_real_time_chunking_equals_lerobots(lab, tmp_path, case, mode, where):
     flags = [*RTC, "--inference.rtc.mode=trained"] if mode == "trained" else RTC  # guided is the default for all
@@ -114,6 +117,12 @@ def test_the_rename_map_is_followed_even_if_it_swaps(lab):
     assert np.array_equal(lab.rollout(SO100, *flags, steps=3, cameras=["front", "wrist", "room"]), expected)
     with pytest.raises(pirun.RequestError, match="unknown camera"):
         lab.rollout(SO100, *flags, f'--rename_map={{"{CAMERA}top": "{CAMERA}front"}}', cameras=["top", "hand"])
+
+
+def test_smolvlas_usual_rename_map_may_be_repeated(lab):
+    names = json.dumps({CAMERA + "front": CAMERA + "camera1", CAMERA + "wrist": CAMERA + "camera2"})
+    renamed = lab.rollout(SMOLVLA, *local(SMOLVLA), f"--rename_map={names}", steps=3)
+    assert np.array_equal(renamed, lab.rollout(SMOLVLA, *local(SMOLVLA), steps=3))
 
 
 def test_misnamed_cameras_are_refused_before_the_robot_connects(lab):

@@ -20,6 +20,8 @@ from pirun._requests import RequestLayer
 SO100 = find_case("lerobot07-pi05/native")
 PREFIX = find_case("lerobot07-pi05-prefix/native")  # it has relative actions
 LIBERO = find_case("lerobot-pi05-libero/already-renamed")  # it has a saved rename_map, and an empty camera
+SMOLVLA = find_case("lerobot07-smolvla/native")
+MEM = find_case("lerobot07-pi05-mem/no-history")
 EPISODE = 55  # longer than a chunk
 
 
@@ -95,7 +97,9 @@ def evaluate(lab, case, *flags, copies=1):
     return np.vstack(episodes)
 
 
-@pytest.mark.parametrize(("case", "copies"), [(SO100, 1), (SO100, 3), (PREFIX, 2), (LIBERO, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("case", "copies"), [(SO100, 1), (SO100, 3), (PREFIX, 2), (LIBERO, 2), (SMOLVLA, 2), (MEM, 2)], ids=str
+)
 def test_the_simulator_gets_lerobots_own_actions(lab, tmp_path, case, copies):
     expected = evaluate(lab, case, f"--policy.path={lab.own_policy(case)[0]}", copies=copies)
     assert action_error(evaluate(lab, case, *local(case), copies=copies), expected) <= TOLERANCE

@@ -22,6 +22,7 @@ from lerobot_policy_pirun.modeling_pirun import PirunPolicy
 SO100 = find_case("lerobot07-pi05/native")
 PREFIX = find_case("lerobot07-pi05-prefix/native")
 RELATIVE = find_case("lerobot-pi05-relative/native")
+SMOLVLA = find_case("lerobot07-smolvla/native")
 OPENTAU = find_case("opentau-pi05/prefix_delay")
 
 GUIDED = RTCConfig(execution_horizon=12, max_guidance_weight=5.0, prefix_attention_schedule=RTCAttentionSchedule.EXP)
@@ -60,7 +61,8 @@ def noise_of(case):
     return torch.from_numpy(case.array("noise"))[None]
 
 
-@pytest.mark.parametrize("case", cases("*/native", "*/already-renamed"), ids=str)
+# A policy with a memory gives no lone chunk; test_lerobot_plugin_memory.py has it.
+@pytest.mark.parametrize("case", [c for c in cases("*/native", "*/already-renamed") if not c.has_memory], ids=str)
 def test_every_frameworks_checkpoint_gives_its_own_actions(case):
     policy = open_plugin(case)
     before, after = make_pre_post_processors(policy.config, case.checkpoint)  # not the checkpoint's own pipelines
@@ -80,7 +82,7 @@ def test_a_server_takes_a_state_in_parts(tmp_path):
 @pytest.mark.parametrize("rows", [20, 4, 0])
 @pytest.mark.parametrize(
     ("case", "rtc"),
-    [(SO100, GUIDED), (RELATIVE, GUIDED), (PREFIX, GUIDED), (PREFIX, TRAINED)],
+    [(SO100, GUIDED), (RELATIVE, GUIDED), (PREFIX, GUIDED), (PREFIX, TRAINED), (SMOLVLA, GUIDED)],
     ids=lambda value: getattr(value, "mode", None) or str(value),
 )
 def test_a_chunk_continues_as_in_lerobot_however_few_rows_are_left(lab, case, rtc, rows):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from harness import TOLERANCE, action_error, find_case
-from harness.lerobot_tools import PATIENT, SEED, TOKENIZER, Lab
+from harness.lerobot_tools import PATIENT, SEED, TOKENIZER, Lab, joints_of
 from harness.package import VARIABLES
 from harness.server import PATIENCE, wait_until
 
@@ -20,6 +20,8 @@ from lerobot.remote_inference import ProtocolError
 SO100 = find_case("lerobot07-pi05/native")  # its frames are 224 x 224, unlike the checkpoint's
 PREFIX = find_case("lerobot07-pi05-prefix/delay5-resize")
 SAVED_BY_0_6 = find_case("lerobot-pi05/resize")
+SMOLVLA = find_case("lerobot07-smolvla/native")
+NO_THIRD_CAMERA = ["--without-camera=camera3", "--allow=missing-camera"]
 SMALL_FRAMES = ["--camera=front=224x224", "--camera=wrist=224x224"]
 
 needs_isolation = pytest.mark.skipif(
@@ -57,7 +59,8 @@ def is_listening(port):
 def serving(pirun, case, *flags, server_flags=()):
     """Gives the robot's flags."""
     port = free_port()
-    flags = [f"--tokenizer={os.path.relpath(TOKENIZER, pirun.folder)}", f"--port={port}", "--fps=10", *flags]
+    tokenizer = [] if case.is_smolvla else [f"--tokenizer={os.path.relpath(TOKENIZER, pirun.folder)}"]
+    flags = [*tokenizer, f"--port={port}", "--fps=10", *flags]
     printed = pirun.json("lerobot", case.checkpoint, "--output=my arm's folder", *flags)
     server_program, *server_words = shlex.split(printed["server_command"])
     robot_program, *robot_words = shlex.split(printed["robot_command"])
@@ -84,6 +87,7 @@ def serving(pirun, case, *flags, server_flags=()):
         (SAVED_BY_0_6, [], "chunk"),
         (SO100, [*SMALL_FRAMES, "--semantics=it's: 1.10", "--deployment=007"], "rtc_guided"),
         (PREFIX, [], "chunk"),
+        (SMOLVLA, [*SMALL_FRAMES, *NO_THIRD_CAMERA, f"--joints={','.join(joints_of(SMOLVLA))}"], "rtc_guided"),
         (PREFIX, [], "rtc_guided"),
         (PREFIX, ["--rtc-mode=trained"], "rtc_trained"),
     ],

@@ -28,7 +28,7 @@ from . import FIXTURES, TOLERANCE, Checkpoint, action_error
 from .package import pirun
 from .server import case_message
 
-__all__ = ["CAMERA", "PATIENT", "SEED", "TOKENIZER", "Lab", "MockRobot", "local", "pirun", "runner_for"]
+__all__ = ["CAMERA", "PATIENT", "SEED", "TOKENIZER", "Lab", "MockRobot", "joints_of", "local", "pirun", "runner_for"]
 
 CAMERA = "observation.images."
 TOKENIZER = FIXTURES / "tokenizer"
@@ -86,9 +86,36 @@ class MockRobot(Robot):
     configure = disconnect = hold = calibrate
 
 
+def joints_of(case):
+    """SmolVLA's checkpoints name none."""
+    names = json.loads((case.checkpoint / "config.json").read_text()).get("action_feature_names")
+    return names or [f"joint_{index}.pos" for index in range(len(case.data["state"]))]
+
+
 def local(case):
-    """The flags that run a case's checkpoint through the plugin."""
-    return ["--policy.type=pirun", f"--policy.model={case.checkpoint}", f"--policy.settings={{tokenizer: {TOKENIZER}}}"]
+    """The flags that run a case's checkpoint through the plugin. SmolVLA's cases lack its third camera."""
+    setting = "allow: missing-camera" if case.is_smolvla else f"tokenizer: {TOKENIZER}"
+    return ["--policy.type=pirun", f"--policy.model={case.checkpoint}", f"--policy.settings={{{setting}}}"]
+
+
+def load_pi(copy):
+    """LeRobot's code fixes the network's sizes, so the fixtures' small ones need a loader of their own."""
+    with copy.edit_step("tokenizer_processor") as step:
+        step["config"]["tokenizer_name"] = str(TOKENIZER)
+    config = PreTrainedConfig.from_pretrained(copy.path)
+    config.dtype = torch.float32
+    return run_lerobot.load_policy(copy.path, config)
+
+
+def load_smolvla(copy):
+    """LeRobot's programs drop the saved rename_map, so the copy gets the robot's own names for its cameras."""
+    with copy.edit_step("rename_observations_processor") as step:
+        names, step["config"]["rename_map"] = step["config"]["rename_map"], {}
+    with copy.edit_json("config.json") as saved:
+        saved["vlm_model_name"] = str(copy / "backbone")
+        names["observation.state"] = "observation.state"
+        saved["input_features"] = {robots: saved["input_features"][own] for robots, own in names.items()}
+    return run_lerobot.load_smolvla(copy.path, PreTrainedConfig.from_pretrained(copy.path), "float32")
 
 
 class Lab:
@@ -108,7 +135,7 @@ class Lab:
     def rollout(self, case, *flags, steps=55, cameras=None, reverse_joints=False, after_action=lambda _count: None):
         """Returns what the robot was sent, in the checkpoint's order. `cameras` gives the frames other names."""
         message = case_message(case)
-        joints = json.loads((case.checkpoint / "config.json").read_text())["action_feature_names"]
+        joints = joints_of(case)
         keys = sorted(case.data["images"])
         names = cameras or [key.removeprefix(CAMERA) for key in keys]
         MockRobot.frames = {name: message[keys[i % len(keys)]].copy() for i, name in enumerate(names)}
@@ -123,17 +150,10 @@ class Lab:
         return np.array(MockRobot.sent)
 
     def own_policy(self, case):
-        """A folder for --policy.path, and the policy that LeRobot then gets from it.
-
-        LeRobot's code fixes the network's sizes, so the fixtures' small ones need a loader of their own.
-        """
+        """A folder for --policy.path, and the policy that LeRobot then gets from it."""
         if case.checkpoint not in self.own_policies:
             copy = Checkpoint.copy(case.checkpoint, self.folder / f"own-{len(self.own_policies)}")
-            with copy.edit_step("tokenizer_processor") as step:
-                step["config"]["tokenizer_name"] = str(TOKENIZER)
-            config = PreTrainedConfig.from_pretrained(copy.path)
-            config.dtype = torch.float32
-            policy = run_lerobot.load_policy(copy.path, config)
+            policy = load_smolvla(copy) if case.is_smolvla else load_pi(copy)
             self.monkeypatch.setattr(type(policy), "from_pretrained", lambda *_, **__: policy)
             self.own_policies[case.checkpoint] = copy.path, policy
         return self.own_policies[case.checkpoint]
@@ -185,7 +205,7 @@ class Lab:
 
 def runner_for(case, policy, pipelines, mode):
     message = case_message(case)
-    joints = policy.config.action_feature_names
+    joints = joints_of(case)
     features = [FeatureSpec(key, message[key].shape, "uint8", "rgb", (), "test") for key in case.data["images"]]
     features.append(FeatureSpec("observation.state", (len(joints),), "float32", "tensor", joints, "test"))
     action = FeatureSpec("action", (len(joints),), "float32", "tensor", joints, "test")
