@@ -17,7 +17,7 @@ static const command *const commands[] = {FOR_EACH_COMMAND(LIST_COMMAND) NULL};
 
 static void print_overview(FILE *to)
 {
-    fputs("Usage: pirun COMMAND [FLAGS]\n\nRuns pi0 and pi0.5 robot policies.\n\nCommands:\n", to);
+    fputs("Usage: pirun COMMAND [FLAGS]\n\nRuns pi0, pi0.5 and SmolVLA robot policies.\n\nCommands:\n", to);
     for (int i = 0; commands[i]; i++)
         fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`pirun COMMAND --help` explains a command, and `pirun --version` prints the version.\n"

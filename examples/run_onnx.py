@@ -71,7 +71,7 @@ def encode(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]
     pieces = SentencePieceProcessor(model_proto=file)
     special = [pieces.id_to_piece(i) for i in range(len(pieces)) if pieces.is_control(i) or pieces.is_unknown(i)]
     any_special = "(" + "|".join(map(re.escape, special)) + ")"
-    ids = []
+    ids: list[int] = []
     for part in texts:
         for n, run in enumerate(re.split(any_special, part) if rule["special_tokens"] else [part]):
             ids += [pieces.piece_to_id(run)] if n % 2 else pieces.encode(run)

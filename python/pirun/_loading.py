@@ -26,7 +26,7 @@ def _forward_message(_user: object, level: int, message: bytes) -> None:
 
 LOG = LogFunction(_forward_message)
 
-FETCH_FLAGS = ([], ["--tokenizer-only"], ["--backbone-only"])  # for each pirun_fetch_kind
+FETCH_FLAGS: tuple[list[str], ...] = ([], ["--tokenizer-only"], ["--backbone-only"])  # for each pirun_fetch_kind
 
 
 def download(name: str, revision: str, kind: int) -> None:
