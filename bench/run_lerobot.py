@@ -2,8 +2,8 @@
 """Time LeRobot on a checkpoint, and print JSON like that of `pirun bench`. compare.py runs this.
 
 LeRobot's own from_pretrained holds π0.5's weights twice, and carries on with random ones if loading fails. So that
-policy is built without weights, loses its two unused heads, and is then given the file's tensors one by one. That lowers
-its load time and peak memory below what its users see, and leaves its speed as it is. SmolVLA is loaded as usual.
+policy is built without weights, loses its two unused heads, and is then given the file's tensors one by one. That
+lowers its load time and peak memory below what its users see, and leaves its speed as it is. SmolVLA loads as usual.
 """
 
 import argparse

@@ -61,7 +61,7 @@ static text head_of(const reader *r, const char *name)
         if (is_within(name, module.s))
             return module;
     }
-    static const char *const parents[] = {PALIGEMMA "model.", PALIGEMMA, BOTH_TOWERS, SMOLVLA, ""};
+    static const char *const parents[] = {(PALIGEMMA "model."), PALIGEMMA, BOTH_TOWERS, SMOLVLA, ""};
     const char *inner = NULL;
     for (int i = 0; !inner; i++)
         inner = text_after(name, parents[i]);
