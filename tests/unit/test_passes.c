@@ -128,6 +128,14 @@ static void check_pi0(const graph *g)
     assert_int_equal(count_products(g, "action_time_mlp_in"), 2);                        /* not for the time */
 }
 
+static bool is_shown(const graph *g, const char *tap)
+{
+    for (int i = 0; i < g->count; i++)
+        if (g->nodes[i]->tap && text_equal(g->nodes[i]->tap, tap))
+            return g->nodes[i]->op != OP_SLICE;
+    return false;
+}
+
 /* It has four layers in each tower. The expert's odd ones attend across. */
 static void check_smolvla(const graph *g)
 {
@@ -137,6 +145,7 @@ static void check_smolvla(const graph *g)
     assert_int_equal(count_products(g, "lm_expert.layers.3.self_attn.k_proj"), 1); /* for all of them */
     assert_int_equal(count_products(g, "lm_expert.layers.3.self_attn.v_proj"), 1);
     assert_int_equal(count_products(g, "action_time_mlp_in"), 2);
+    assert_true(is_shown(g, "vision.output") && is_shown(g, "language.keys") && is_shown(g, "language.values"));
 }
 
 static void dead_and_constant_work_is_gone(void **state)

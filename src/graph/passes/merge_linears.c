@@ -60,8 +60,9 @@ static node *visit(graph *g, node *n, void *state)
         siblings->merged = merge(g, siblings, n->in[0]);
     siblings->next_col += n->cols;
     node *slice = graph_slice_cols(g, siblings->merged, siblings->next_col - n->cols, n->cols);
-    /* A value that is read many times over (a cached V) gets a compact copy, which lets the whole product go. */
-    return n->uses > 2 ? graph_mul(g, slice, graph_filled(g, n->cols, 1)) : slice;
+    /* A value that is read many times over (a cached V) gets a compact copy, which lets the whole product go. So does
+     * one that is shown to a watcher, who sees only what a kernel writes. */
+    return n->uses > 2 || n->tap ? graph_mul(g, slice, graph_filled(g, n->cols, 1)) : slice;
 }
 
 void merge_linears(graph *g, const pass_target *target)
