@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/description.h"
 
 #include <stddef.h>
 
@@ -53,10 +54,29 @@ static const void *take_age(const typed_inputs *typed, size_t age, size_t *count
     return taken;
 }
 
+static typed_inputs images_of(const pirun_request *request)
+{
+    return (typed_inputs){"image", (const char *)request->images, request->image_count, sizeof(pirun_image)};
+}
+
+static typed_inputs states_of(const pirun_request *request)
+{
+    return (typed_inputs){"state", (const char *)request->states, request->state_count, sizeof(pirun_state)};
+}
+
+bool history_check_unfolded(const pirun_request *request, const cJSON *description, pirun_error *err)
+{
+    const typed_inputs kinds[] = {images_of(request), states_of(request)};
+    for (int i = 0; value_at(description, "recipe.memory") && i < COUNT_OF(kinds); i++)
+        if (kinds[i].count > 0 && count_key(&kinds[i], 0, kinds[i].count) > 1)
+            return fail(err, PIRUN_BAD_ARGUMENT, "--%s is repeated; add --history if those are earlier observations",
+                        kinds[i].flag);
+    return true;
+}
+
 bool history_unfold(pirun_request *request, arena *memory, pirun_error *err)
 {
-    typed_inputs images = {"image", (const char *)request->images, request->image_count, sizeof(pirun_image)};
-    typed_inputs states = {"state", (const char *)request->states, request->state_count, sizeof(pirun_state)};
+    typed_inputs images = images_of(request), states = states_of(request);
     if (!count_repeats(&images, err) || !count_repeats(&states, err))
         return false;
     if (images.repeats != states.repeats && MIN(images.repeats, states.repeats) > 1)

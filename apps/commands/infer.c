@@ -3,6 +3,7 @@
 #include "cli/debug_pictures.h"
 #include "cli/description.h"
 #include "cli/flag_names.h"
+#include "cli/history.h"
 #include "cli/observation.h"
 #include "commands/commands.h"
 #include "formats/json.h"
@@ -125,6 +126,7 @@ static bool run_infer(const arguments *args, arena *memory, pirun_error *err)
     return options && observation_from_flags(args, memory, &given, err) &&
            flag_output_as(args, "output", ".npy", &output, err) && pictures_check(args, err) &&
            policy_load(args->model, options, memory, &loaded, err) &&
+           history_check_unfolded(&given.request, loaded.description, err) &&
            observation_check_shapes(&given, loaded.policy, err) && policy_run(&loaded, &given.request, err) &&
            pictures_write(args, &loaded, memory, err) && report(&loaded, output, flag_is_on(args, "json"), err);
 }

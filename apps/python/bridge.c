@@ -74,6 +74,17 @@ PIRUN_API pirun_status pirun_bridge_answer(const bridge *b, pirun_context *conte
     return PIRUN_OK;
 }
 
+/* The message itself goes to the server, so its queue need only know which cameras it has. */
+static bool keep_only_camera_names(pirun_request *request, arena *memory, pirun_error *err)
+{
+    static const uint8_t pixel[3];
+    pirun_image *images = arena_alloc(memory, request->image_count + 1, sizeof *images, err);
+    for (size_t i = 0; images && i < request->image_count; i++)
+        images[i] = (pirun_image){sizeof *images, request->images[i].key, pixel, 1, 1};
+    request->images = images;
+    return images != NULL;
+}
+
 /* A remote queue's function gets the message itself, with its frames still as small as they came. */
 PIRUN_API pirun_status pirun_bridge_tick(const bridge *b, pirun_queue *queue, const char *message, size_t size,
                                          bool is_remote, float *action, pirun_error *err)
@@ -84,8 +95,8 @@ PIRUN_API pirun_status pirun_bridge_tick(const bridge *b, pirun_queue *queue, co
     decoded_message decoded;
     message_origin origin = is_remote ? MESSAGE_TO_FORWARD : MESSAGE_TO_QUEUE;
     bool ok = message_decode((bytes){message, size}, origin, b->description, &memory, &decoded, err);
-    if (is_remote) {
-        decoded.request.image_count = 0;
+    if (ok && is_remote) {
+        ok = keep_only_camera_names(&decoded.request, &memory, err);
         decoded.request.attachment = message;
         decoded.request.attachment_size = size;
     }

@@ -48,6 +48,8 @@ bool lerobot_read_memory(reader *r)
     if (!r->signs.pi05)
         return fail(r->err, PIRUN_UNSUPPORTED, "%s: %s is on, but pirun has MEM only for pi0.5", r->config_path,
                     m.images ? "use_visual_memory" : "use_proprioceptive_memory");
+    if (r->settings->preprocessing && text_equal(r->settings->preprocessing, "0.4"))
+        return fail(r->err, PIRUN_BAD_ARGUMENT, "`preprocessing` is 0.4, but MEM came with LeRobot 0.7; leave it out");
     if (!read_fields(r, &m))
         return fail_in(r->err, "%s", r->config_path);
     r->recipe->memory = m;

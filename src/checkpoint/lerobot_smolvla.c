@@ -130,11 +130,39 @@ static bool read_image_size(reader *r)
                 field);
 }
 
+static int count_layers(const reader *r, const char *tower)
+{
+    int count = 0;
+    while (tensor_set_find(r->weights, text_format("%slayers.%d.input_layernorm.weight", tower, count).s))
+        count++;
+    return count;
+}
+
+/* LeRobot would build the towers that the config describes, and load whatever fits. It cuts the text model short but
+ * cannot lengthen it, and a number below 1 stands for all of that model's layers. */
+static bool check_layers(reader *r)
+{
+    int language = count_layers(r, SMOLVLM "text_model."), expert = count_layers(r, SMOLVLA "lm_expert.");
+    int stated_language = language, stated_expert = expert;
+    if (!json_get_int(r->config, "num_vlm_layers", -LARGEST_SIZE, LARGEST_SIZE, &stated_language, r->err) ||
+        !json_get_int(r->config, "num_expert_layers", -LARGEST_SIZE, LARGEST_SIZE, &stated_expert, r->err))
+        return false;
+    bool language_fits = stated_language < 1 || stated_language >= language;
+    bool expert_fits = expert == (stated_expert < 1 ? language : stated_expert);
+    return (language_fits && expert_fits) ||
+           fail(r->err, PIRUN_BAD_FILE,
+                "%s is %d, but the weights have %d layers of the text model and %d of the expert; use the config that "
+                "was saved with them",
+                language_fits ? "num_expert_layers" : "num_vlm_layers", language_fits ? stated_expert : stated_language,
+                language, expert);
+}
+
 static bool read_policy_config(reader *r, recipe_network *network)
 {
     const char *mode = "cross_attn";
     int every = 2;
-    if (!read_image_size(r) || !json_get_string(r->config, "vlm_model_name", &r->backbone_name, r->err) ||
+    if (!read_image_size(r) || !check_layers(r) ||
+        !json_get_string(r->config, "vlm_model_name", &r->backbone_name, r->err) ||
         !json_get_string(r->config, "attention_mode", &mode, r->err) ||
         !json_get_int(r->config, "self_attn_every_n_layers", -RECIPE_MAX_WIDTH, RECIPE_MAX_WIDTH, &every, r->err) ||
         !json_get_bool(r->config, "add_image_special_tokens", &network->image_markers, r->err) ||
@@ -210,8 +238,15 @@ static bool settle_digits(reader *r, era saved_by)
 static bool review_positions(reader *r, era saved_by)
 {
     const tensor *filters = tensor_set_find(r->weights, PATCH_FILTERS);
-    bool in_doubt = saved_by < FROM_0_5 && !lerobot_is_first_port(r) && filters && filters->type == DTYPE_F32;
-    return !in_doubt || json_field(json_field(r->changes, "network"), "shifted_positions") ||
+    const cJSON *given = json_field(r->changes, "network"), *shifted = json_field(given, "shifted_positions");
+    if (saved_by >= FROM_0_5)
+        return !cJSON_IsTrue(shifted) ||
+               reader_assume(r, "The recipe file shifts the patches' positions, as only LeRobot 0.4 could have in "
+                                "training, but a later version saved this policy.");
+    /* A whole recipe says false whether or not its user has thought about it. */
+    bool is_settled = cJSON_IsTrue(shifted) || (shifted && !json_field(given, "vision_heads"));
+    bool in_doubt = !lerobot_is_first_port(r) && filters && filters->type == DTYPE_F32;
+    return !in_doubt || is_settled ||
            reader_assume(r,
                          "LeRobot 0.4 %s have saved this float32 vision tower. If it was trained on transformers 4.55 "
                          "to 4.57, the patches had shifted positions; then give {\"network\": {\"shifted_positions\": "

@@ -145,7 +145,7 @@ static bool backbone_from_hub(reader *r, const hub_name *name)
     if (r->settings->inspecting)
         return reader_note(r, "The network's heads are guessed, as %s. To run, %s.", lack.s, advice.s);
     if (r->settings->fetch && !locate_fetch(r, name, PIRUN_FETCH_BACKBONE))
-        return fail_in(r->err, "%s, or given with `backbone`, and it could not be downloaded", lack.s);
+        return fail_in(r->err, "%s; %s where the Hub can be reached. It could not be downloaded now", lack.s, advice.s);
     text folder = hub_cache_find(name).folder;
     return holds_backbone(folder.s) ? take_backbone(r, folder.s)
                                     : fail(r->err, PIRUN_NOT_FOUND, "%s; %s", lack.s, advice.s);
@@ -159,6 +159,9 @@ static bool take_given_backbone(reader *r, const char *given)
     hub_name name;
     if (!is_folder(folder.s) && hub_name_parse(given, &name) && !locate_is_mistyped_path(given, &name))
         return backbone_from_hub(r, &name);
+    if (is_folder(path_join(folder.s, "snapshots").s))
+        return fail(r->err, PIRUN_NOT_FOUND, "`backbone` is %s, a whole repository; give a folder in its snapshots/",
+                    given);
     return holds_backbone(folder.s)
                ? take_backbone(r, folder.s)
                : fail(r->err, PIRUN_NOT_FOUND, "`backbone` is %s, which has no config.json of a SmolVLM", given);

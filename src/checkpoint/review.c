@@ -103,6 +103,9 @@ static bool review_guidance(reader *r, const recipe_sampling *read)
 static bool review_memory(reader *r, const recipe_memory *read)
 {
     const recipe_memory *changed = &r->recipe->memory;
+    if (read->frames > 0 && changed->frames == 0)
+        return fail(r->err, PIRUN_BAD_FILE,
+                    "memory: the policy was trained with one, so it cannot be null; leave it out");
     if (changed->images != read->images || changed->states != read->states ||
         changed->attention_every != read->attention_every)
         return fail(r->err, PIRUN_BAD_FILE,

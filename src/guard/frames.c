@@ -13,9 +13,8 @@ enum { BLANK_SPREAD = 8 };
 /* A fast loop may read one frame twice. */
 enum { FROZEN_REPEATS = 2 };
 
-/* Shares of a joint's range. A simulator's frames rightly repeat while the robot moves by less than a pixel. */
+/* A share of a joint's range. */
 #define JITTER 0.001
-#define FROZEN_TRAVEL 0.01
 
 typedef struct {
     uint64_t hash;
@@ -64,7 +63,7 @@ static bool is_frozen(guard *g, int slot, uint64_t hash)
         seen->repeats = MIN(seen->repeats + 1, FROZEN_REPEATS);
         seen->travel = (float)fmin(seen->travel + g->movement, 1);
     }
-    return seen->repeats == FROZEN_REPEATS && seen->travel > FROZEN_TRAVEL;
+    return seen->repeats == FROZEN_REPEATS && seen->travel > VISIBLE_TRAVEL;
 }
 
 void guard_frame(guard *g, int slot, const picture *frame)
@@ -84,11 +83,15 @@ void guard_frame(guard *g, int slot, const picture *frame)
 }
 
 /* Other runtimes want a history of a fixed length, so a client may fill it up with black frames. */
-void guard_past_frame(guard *g, int slot, const picture *frame)
+void guard_past_frame(guard *g, int slot, const picture *frame, bool is_latest)
 {
     const recipe_camera *camera = &g->rules->recipe->cameras[slot];
+    if (camera->spare)
+        return;
     frame_summary summary = summarize(frame);
-    if (!camera->spare && is_blank(&summary))
+    if (is_latest && summary.hash == g->history.frames[slot].hash)
+        guard_past_is_copy(g, text_format("the latest frame of camera %.200s in the history", camera->name).s);
+    if (is_blank(&summary))
         guard_warn(g, CHECK_BLANK_CAMERA, camera->name,
                    "camera %.200s shows one plain colour in the history; early in an episode, give a shorter history "
                    "instead of padding it",

@@ -28,6 +28,9 @@ bool guard_refuse_policy(guard_rules *rules, check_kind kind, const char *messag
 
 /* ---- One caller ---- */
 
+/* A share of a joint's range. A simulator's frames rightly repeat while the robot moves by less than a pixel. */
+#define VISIBLE_TRAVEL 0.01
+
 /* Start with only `rules` set. */
 typedef struct {
     const guard_rules *rules;
@@ -75,6 +78,9 @@ bool guard_has_acted(const guard *g);
 /* The rows of the last chunk that lie before the request's previous ones, or 0 if those are not its end. */
 int guard_rows_played(const guard *g, const pirun_request *request);
 
+/* Whether the robot has come most of the way to the last chunk's end, from well away. */
+bool guard_reached_chunk_end(const guard *g, const double *state);
+
 /* Whether these rows, one or more, are of the last chunk, and the robot has been moved away from it since. */
 bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows);
 
@@ -84,12 +90,18 @@ bool guard_previous_units(guard *g, const double *state, int state_width, const 
 
 struct picture_view;
 void guard_frame(guard *g, int slot, const struct picture_view *frame);
-void guard_past_frame(guard *g, int slot, const struct picture_view *frame);
+void guard_past_frame(guard *g, int slot, const struct picture_view *frame, bool is_latest); /* after guard_frame */
 
 /* ---- memory.c. For a policy that remembers at least one earlier observation ---- */
 
-/* Whether a history of this length can be right, after this robot's earlier calls. */
-bool guard_past_length(guard *g, const pirun_request *request, pirun_error *err);
+/* Whether the request may lack a history, after this robot's earlier calls. */
+bool guard_past_presence(guard *g, const pirun_request *request, pirun_error *err);
+
+/* Whether one of this length can be right. `state` is the current one, in robot units. */
+void guard_past_growth(guard *g, const pirun_request *request, const double *state);
+
+/* `what` is the same as in the current observation. It comes after guard_state. */
+void guard_past_is_copy(guard *g, const char *what);
 
 /* ---- limits.c ---- */
 

@@ -20,8 +20,9 @@ typedef struct {
 typedef struct {
     float state[HISTORY_JOINTS]; /* the last call's */
     frame_history frames[RECIPE_MAX_CAMERAS];
-    uint64_t chunk_hash; /* of the last chunk's last row */
-    sweep chunk_sweep;   /* from its state, over all of its rows */
+    uint64_t chunk_hash;                                        /* of the last chunk's last row */
+    sweep chunk_sweep;                                          /* from its state, over all of its rows */
+    float chunk_start[SWEEP_COLUMNS], chunk_end[SWEEP_COLUMNS]; /* its first and last rows */
     past_history past;
     struct {
         uint32_t topic; /* a hash of a code and a subject; 0 for none */

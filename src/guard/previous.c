@@ -17,6 +17,9 @@ void guard_remember_chunk(guard *g, const double *state, const float *chunk)
     sweep_start(&g->history.chunk_sweep, g->rules->positions, shape->width, state);
     for (size_t row = 0; row < rows; row++)
         sweep_add(&g->history.chunk_sweep, shape->width, chunk + row * width);
+    size_t kept = MIN(width, SWEEP_COLUMNS) * sizeof *chunk;
+    memcpy(g->history.chunk_start, chunk, kept);
+    memcpy(g->history.chunk_end, chunk + (rows - 1) * width, kept);
 }
 
 bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows)
@@ -70,4 +73,21 @@ int guard_rows_played(const guard *g, const pirun_request *request)
         return 0;
     bool is_end = hash_last_row(request->previous, rows, (size_t)shape->width) == g->history.chunk_hash;
     return is_end ? shape->horizon - (int)rows : 0;
+}
+
+/* Distances are summed over the joints, each as a share of its range. */
+bool guard_reached_chunk_end(const guard *g, const double *state)
+{
+    const double least_way = 0.05, most_left = 0.25;
+    const guard_rules *rules = g->rules;
+    double way = 0, left = 0;
+    for (int i = 0; i < MIN(rules->recipe->actions.width, SWEEP_COLUMNS); i++) {
+        int joint = rules->positions[i].joint;
+        if (joint < 0 || !rules->state[joint].known || !(range_length(&rules->state[joint]) > 0))
+            continue;
+        double length = range_length(&rules->state[joint]), end = g->history.chunk_end[i];
+        way += fabs(end - g->history.chunk_start[i]) / length;
+        left += fabs(end - state[joint]) / length;
+    }
+    return way > least_way && left < most_left * way;
 }

@@ -86,7 +86,7 @@ static bool prepare_past_frames(observation *o, const pirun_request *request, in
         picture from;
         if (!resize_frame(o, &past, images[slot], network_frame(r, &o->inputs, camera++, frame), &from, err))
             return false;
-        guard_past_frame(o->guard, slot, &from);
+        guard_past_frame(o->guard, slot, &from, frame == o->inputs.past_count - 1);
     }
     return true;
 }
@@ -103,7 +103,9 @@ bool prepare_cameras(observation *o, const pirun_request *request, pirun_error *
         const recipe_camera *camera = &r->cameras[slot];
         if (images[slot] == ABSENT && !camera->spare &&
             !guard_refuse(o->guard, CHECK_MISSING_CAMERA, camera->name, err,
-                          "camera %s is missing, but the policy was trained with it", camera->name))
+                          "camera %s is missing, but the policy was trained with it; if it was empty in training, mark "
+                          "it spare in a recipe",
+                          camera->name))
             return false;
         if (images[slot] == ABSENT)
             continue;

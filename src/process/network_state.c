@@ -27,16 +27,29 @@ static bool prepare_past_state(observation *o, const pirun_request *request, siz
            robot_state_read_past(&o->past_state, &past, o->guard, err) && normalize_state(o, &o->past_state, into, err);
 }
 
+/* A joint at rest rightly gives the same number again, so one equal state tells nothing. */
+static bool are_all_copies(const observation *o)
+{
+    size_t width = (size_t)o->recipe->state.padded_width, count = (size_t)o->inputs.past_count;
+    return count > 1 && memcmp(o->inputs.states, o->inputs.states + width, count * width * sizeof(float)) == 0;
+}
+
 /* The current state comes last, so it is the one that `normalized_state` keeps for the prompt. */
 bool prepare_state(observation *o, const pirun_request *request, pirun_error *err)
 {
     const recipe *r = o->recipe;
     if (!robot_state_read(&o->state, request, o->guard, err))
         return false;
+    if (recipe_most_past(r) > 0)
+        guard_past_growth(o->guard, request, o->state.given);
     float *into = o->inputs.states;
     for (size_t i = 0; r->memory.states && i < request->past_count; i++, into += r->state.padded_width)
         if (!prepare_past_state(o, request, i, into, err))
             return fail_in(err, "observation %zu of the history", i);
     o->inputs.state = into;
-    return normalize_state(o, &o->state, into, err);
+    if (!normalize_state(o, &o->state, into, err))
+        return false;
+    if (r->memory.states && are_all_copies(o))
+        guard_past_is_copy(o->guard, "every state in the history");
+    return true;
 }

@@ -15,5 +15,5 @@ bool prepare_past(observation *o, const pirun_request *request, pirun_error *err
     if (request->past_count > 0 && request->has_no_past)
         return fail(err, PIRUN_BAD_ARGUMENT, "has_no_past is set, but past_count is %zu", request->past_count);
     o->inputs.past_count = (int)request->past_count;
-    return most == 0 || guard_past_length(o->guard, request, err);
+    return most == 0 || guard_past_presence(o->guard, request, err);
 }

@@ -1,5 +1,7 @@
 #include "queue/past.h"
 
+#include "process/request.h"
+
 static void free_snapshots(void *self)
 {
     queue_past *past = self;
@@ -12,7 +14,7 @@ static void free_snapshots(void *self)
 bool past_open(queue_past *past, const recipe *r, arena *memory, pirun_error *err)
 {
     int most = recipe_most_past(r);
-    *past = (queue_past){.memory = &r->memory, .capacity = most * r->memory.stride + 1};
+    *past = (queue_past){.recipe = r, .memory = &r->memory, .capacity = most * r->memory.stride + 1};
     if (most == 0)
         return true;
     past->ticks = arena_alloc(memory, (size_t)past->capacity, sizeof *past->ticks, err);
@@ -37,6 +39,27 @@ bool past_record(queue_past *past, const pirun_request *seen, pirun_error *err)
                           .attachment_size = from->attachment_size};
     past->has_current = snapshot_take(ticks_ago(past, 0), &kept, err);
     return past->has_current;
+}
+
+/* A bit for each slot. */
+static uint32_t cameras_of(const recipe *r, const pirun_request *request)
+{
+    uint32_t slots = 0;
+    for (size_t i = 0; i < request->image_count; i++) {
+        const char *key = request_image(request, i).key;
+        int slot = key ? recipe_camera_slot(r, key) : -1;
+        slots |= slot >= 0 ? 1U << slot : 0;
+    }
+    return slots;
+}
+
+const char *past_find_odd_camera(const queue_past *past, const pirun_request *seen)
+{
+    const recipe *r = past->recipe;
+    if (!r->memory.images || past->now == 0)
+        return NULL;
+    uint32_t odd = cameras_of(r, seen) ^ cameras_of(r, &ticks_ago(past, 1)->request);
+    return odd ? r->cameras[__builtin_ctz(odd)].name : NULL;
 }
 
 bool past_lend(queue_past *past, pirun_request *request, pirun_error *err)

@@ -9,6 +9,7 @@
 #include "recipe/recipe.h"
 
 typedef struct {
+    const recipe *recipe;
     const recipe_memory *memory;
     snapshot *ticks; /* a ring; NULL for a policy without a memory */
     int capacity;
@@ -25,6 +26,9 @@ bool past_open(queue_past *past, const recipe *r, arena *memory, pirun_error *er
 
 /* `seen` has been through request_read. With NULL, the last tick's observation stands in. */
 bool past_record(queue_past *past, const pirun_request *seen, pirun_error *err);
+
+/* The name of a camera that `seen` has and the episode's earlier ticks lack, or the other way round; else NULL. */
+const char *past_find_odd_camera(const queue_past *past, const pirun_request *seen);
 
 /* Gives a job's request its past. No job is running. */
 bool past_lend(queue_past *past, pirun_request *request, pirun_error *err);

@@ -229,7 +229,13 @@ static bool remember(pirun_queue *q, const pirun_request *seen, pirun_error *err
                                "the policy has a memory (MEM), so every tick needs an observation; without one the "
                                "last tick's would stand in"))
         return false;
-    return past_record(&q->past, seen, err);
+    const char *odd = seen ? past_find_odd_camera(&q->past, seen) : NULL;
+    if (odd && !guard_refuse(&q->guard, CHECK_MISSING_HISTORY, odd, err,
+                             "the policy has a memory (MEM), so every tick of an episode needs the same cameras, but "
+                             "%.200s has just come or gone; the last tick's observation would stand in",
+                             odd))
+        return false;
+    return past_record(&q->past, odd ? NULL : seen, err);
 }
 
 static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pirun_error *err)
@@ -239,7 +245,8 @@ static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pi
         return false;
     if (seen && has_rested(q))
         catch_up_after_rest(q);
-    if (!remember(q, seen, err) || !collect(q, err) || !ask_if_due(q, seen, err))
+    bool is_whole = !seen || !q->past.ticks || !past_find_odd_camera(&q->past, seen);
+    if (!remember(q, seen, err) || !collect(q, err) || !ask_if_due(q, is_whole ? seen : NULL, err))
         return false;
     if (q->silence.code != PIRUN_OK)
         guard_warn(&q->guard, CHECK_NO_ANSWER, "", "%s; the queue keeps asking", q->silence.message);

@@ -94,9 +94,17 @@ def test_a_written_recipe_changes_nothing(pirun):
     assert CASE.check(pirun, "--recipe=whole.json").stderr == ""
 
 
-@pytest.mark.parametrize("memory", [None, {"images": False}, {"states": False}, {"attention_every": 2}], ids=str)
+@pytest.mark.parametrize("memory", [{"images": False}, {"states": False}, {"attention_every": 2}], ids=str)
 def test_a_recipe_may_not_change_the_network(pirun, tmp_path, memory):
     pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), with_memory(tmp_path, memory), saying="with another")
+
+
+def test_a_recipe_may_not_remove_it(pirun, tmp_path):
+    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), with_memory(tmp_path, None), saying="cannot be null")
+
+
+def test_it_never_had_the_preprocessing_of_0_4(pirun):
+    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), "--preprocessing=0.4", saying="LeRobot 0.7", status=2)
 
 
 def test_a_recipe_may_not_add_a_memory(pirun, tmp_path):

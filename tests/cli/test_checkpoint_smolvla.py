@@ -227,6 +227,16 @@ def test_a_recipe_settles_the_positions(pirun, tmp_path, copy, shifted):
     assert "shifted_positions" not in done.stderr
 
 
+def test_a_whole_recipe_does_not(pirun, copy):
+    pirun.succeeds("inspect", saved_by(copy, "0.4.4"), "--write-recipe=whole.json")
+    assert "shifted_positions" in CASE.check(pirun, "--recipe=whole.json", model=copy).stderr
+
+
+def test_a_shift_that_its_version_cannot_have_had_is_warned_of(pirun, tmp_path):
+    recipe = write_recipe(tmp_path, network={"shifted_positions": True})
+    assert "a later version saved" in pirun.succeeds("infer", CASE.checkpoint, *CASE.flags(), recipe).stderr
+
+
 # ---- The config ----
 
 
@@ -242,6 +252,8 @@ def test_a_recipe_settles_the_positions(pirun, tmp_path, copy, shifted):
         ({"type": "pi05"}, "the weights are SmolVLA's"),
         ({"attention_mode": "self_attn"}, "layers.1.self_attn"),
         ({"self_attn_every_n_layers": 3}, "layers.2.self_attn"),
+        ({"num_vlm_layers": 2}, "num_vlm_layers is 2, but the weights have 4"),
+        ({"num_expert_layers": 2}, "num_expert_layers is 2"),
         ({"max_state_dim": 14}, "state_proj.weight"),
         ({"use_visual_memory": True}, "MEM only for pi0.5"),
     ],

@@ -230,6 +230,32 @@ def test_the_rows_that_were_played_show_that_a_history_is_due(server):
     assert [is_warned(reply) for reply in replies] == [False, False, False, True]
 
 
+@pytest.mark.parametrize(("row", "warned"), [(-1, [False, False, True]), (0, [False] * 3)])
+def test_so_does_a_robot_that_is_at_each_chunks_end(row, warned):
+    results, moved = [], {}
+    with open_policy(allow="state-range,action-range") as policy:
+        for tick in range(3):
+            results.append(policy.infer(request_at(tick) | moved, history=[]))
+            moved = {STATE: results[-1]["actions"][row]}
+    assert [is_warned(result) for result in results] == warned
+
+
+@pytest.mark.parametrize(
+    ("kind", "mistake"),
+    [
+        ({}, lambda now: [now] * 5),
+        ({}, lambda now: [seen_at(0), now]),
+        ({}, lambda now: [now | {STATE: seen_at(0)[STATE]}]),
+        ({"images": False}, lambda now: [now] * 2),
+    ],
+    ids=["padded", "with the current one", "reused frames", "reused states"],
+)
+def test_a_history_of_copies_is_warned_of_unless_the_robot_rests(tmp_path, kind, mistake):
+    with open_policy(variant(tmp_path, **kind).checkpoint) as policy:
+        results = [policy.infer(request_at(tick), history=mistake(seen_at(tick))) for tick in (1, 2, 2)]
+    assert [is_warned(result) for result in results] == [True, True, False]
+
+
 def test_a_memory_of_one_frame_needs_and_takes_no_history(tmp_path):
     with open_policy(variant(tmp_path, memory_frames=1).checkpoint) as policy:
         assert not any(is_warned(policy.infer(request_at(0), history=history)) for history in (None, None, []))

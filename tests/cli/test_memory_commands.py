@@ -45,6 +45,11 @@ def test_a_previous_chunk_needs_a_history(pirun, tmp_path):
     pirun.refuses("infer", *MODEL, *INFER, *flags, saying=["no history", "--allow missing-history"])
 
 
+@pytest.mark.parametrize("flags", [[STATE, *frames() * 2], [STATE, STATE, *frames()]], ids=["image", "state"])
+def test_a_forgotten_flag_is_named(pirun, flags):
+    pirun.refuses("infer", *MODEL, *INFER, *flags, saying="add --history", status=2)
+
+
 def test_a_policy_without_a_memory_refuses_a_history(pirun):
     model = [find_case("lerobot07-pi05/native").checkpoint, *MODEL[1:]]
     pirun.refuses("infer", *model, *INFER, "--history", *[STATE, *frames()] * 2, saying="has no memory")

@@ -149,6 +149,21 @@ def test_if_that_is_allowed_the_last_observation_stands_in(open_both):
     assert np.array_equal(actions, expected(local, [first, first, *rest]))
 
 
+def test_a_dropped_frame_is_refused_at_its_own_tick(open_both):
+    with open_queue(open_both()[0]) as queue:
+        play(queue, episode(2))
+        with pytest.raises(pirun.RequestError, match=f"{WRIST} has just come or gone"):
+            queue.tick(request_at(2) | {WRIST: None})
+
+
+def test_if_that_is_allowed_the_last_observation_stands_in_for_it(open_both):
+    policy, local = open_both(allow="missing-history")
+    first, second, *rest = episode(6)
+    with open_queue(policy) as queue:
+        actions = play(queue, [first, second | {WRIST: None}, *rest])
+    assert np.array_equal(actions, expected(local, [first, first, *rest]))
+
+
 @pytest.mark.parametrize("history", [[], history_of(0)], ids=len)
 def test_the_queue_takes_no_history(open_both, history):
     with open_queue(open_both()[0]) as queue, pytest.raises(pirun.ArgumentError, match="keeps the history itself"):
