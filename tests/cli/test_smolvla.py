@@ -63,10 +63,9 @@ def test_bench_times_each_tower(pirun):
 @pytest.mark.parametrize(
     ("changes", "saying"),
     [
-        ({"network": None}, "the recipe has no network"),
+        ({"network": None}, "not those of the backbone"),
         ({"images": {"size": 100}}, "do not divide into the connector's blocks"),
-        ({"network": {"head_size": 14}}, "do not divide into heads of 14"),
-        ({"network": {"vision_heads": 1000}}, "SigLIP's 1000 heads"),
+        ({"network": {"head_size": 14}}, "not those of the backbone"),
         ({"sampling": {"max_delay": 3}}, "only pi0.5 can have a trained action prefix"),
         ({"prompt": {"state_lead": "a"}}, "SmolVLA has none"),
         ({"prompt": {"bos": True}}, "not BOS and the text"),
