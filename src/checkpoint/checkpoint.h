@@ -1,9 +1,9 @@
 /* Reads a checkpoint of any framework as a recipe and weights under canonical names.
  *
  * Canonical names are those of openpi's PyTorch model, or LeRobot's for SmolVLA, with two rules: pi0's token table is
- * always
- * `...language_model.embed_tokens.weight`, and tensors that inference never needs (the heads, statistics, training-only
- * layers) are left out. Whatever else the files hold stays in the set, for the model to use or to refuse by name.
+ * always `...language_model.embed_tokens.weight`, and tensors that inference never needs (the heads, statistics,
+ * training-only layers) are left out. Whatever else the files hold stays in the set, for the model to use or to refuse
+ * by name.
  */
 #pragma once
 

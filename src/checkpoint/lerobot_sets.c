@@ -36,18 +36,6 @@ static bool list_sets(reader *r, const set_layout *layout, const char *const **s
     return true;
 }
 
-/* By name, or else by number. NULL if there is no such set. */
-static const char *find_set(const char *const *sets, const char *chosen)
-{
-    long long number = -1;
-    if (text_find(sets, chosen) >= 0)
-        return chosen;
-    for (int i = 0; sets[i] && text_to_integer(chosen, &number); i++)
-        if (i == number)
-            return sets[i];
-    return NULL;
-}
-
 static bool read_set(reader *r, const tensor_set *tensors, set_spelling spelling, const char *set, statistics *out)
 {
     return statistics_from_tensors(r, tensors, text_format("%s%s%s", spelling.before, set, spelling.after).s, -1, out);
@@ -89,7 +77,7 @@ bool lerobot_choose_set(reader *r, pipeline *p)
                                r->out->folder);
     if (!chosen)
         return p->actions.values.count > 0 || r->settings->statistics || ask_for_choice(r, sets);
-    const char *set = find_set(sets, chosen);
+    const char *set = statistics_find_set(sets, chosen);
     return set ? take_set(r, &layout, set, p)
                : fail(r->err, PIRUN_BAD_ARGUMENT, "`statistics_set` is %s, but the checkpoint has %s", chosen,
                       text_join(sets).s);

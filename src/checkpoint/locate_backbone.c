@@ -136,8 +136,9 @@ static bool take_backbone(reader *r, const char *folder)
 
 static bool backbone_from_hub(reader *r, const hub_name *name)
 {
-    if (holds_backbone(hub_cache_find(name).folder.s))
-        return take_backbone(r, hub_cache_find(name).folder.s);
+    text folder = hub_cache_find(name).folder;
+    if (holds_backbone(folder.s))
+        return take_backbone(r, folder.s);
     text lack = text_format("the config.json of the backbone, %s, is neither in the checkpoint nor in %s",
                             name->repository.s, hub_repository_folder(name->repository.s).s);
     text advice = text_format("give its folder with `backbone`, or run `pirun download %s@%s --backbone-only`",
@@ -146,7 +147,7 @@ static bool backbone_from_hub(reader *r, const hub_name *name)
         return reader_note(r, "The network's heads are guessed, as %s. To run, %s.", lack.s, advice.s);
     if (r->settings->fetch && !locate_fetch(r, name, PIRUN_FETCH_BACKBONE))
         return fail_in(r->err, "%s; %s where the Hub can be reached. It could not be downloaded now", lack.s, advice.s);
-    text folder = hub_cache_find(name).folder;
+    folder = hub_cache_find(name).folder;
     return holds_backbone(folder.s) ? take_backbone(r, folder.s)
                                     : fail(r->err, PIRUN_NOT_FOUND, "%s; %s", lack.s, advice.s);
 }

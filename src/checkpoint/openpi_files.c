@@ -139,15 +139,13 @@ bool openpi_list_assets(reader *r, openpi_assets *assets)
     return assets->root && list_below(r, assets, "", 0, &budget);
 }
 
-static const char *pick_asset(const openpi_assets *assets, const char *wanted, bool by_user)
+/* The asset that the config names, or if it names none, the only one. */
+static const char *pick_asset(const openpi_assets *assets, const char *wanted)
 {
-    long long number;
     int count = 0;
     for (; assets->ids && assets->ids[count]; count++)
         if (wanted && text_equal(assets->ids[count], wanted))
             return assets->ids[count];
-    if (by_user && text_to_integer(wanted, &number) && number >= 0 && number < count)
-        return assets->ids[number];
     return count == 1 && !wanted ? assets->ids[0] : NULL;
 }
 
@@ -217,9 +215,9 @@ bool openpi_read_statistics(reader *r, const openpi_assets *assets, const char *
     *out = (robot_statistics){0};
     if (r->settings->raw)
         return true;
-    const char *id = pick_asset(assets, chosen ? chosen : asset_id, chosen != NULL);
+    const char *id = chosen ? statistics_find_set(assets->ids, chosen) : pick_asset(assets, asset_id);
     if (!id && !chosen && given) /* the user pointed at these, whatever the config calls them */
-        id = pick_asset(assets, NULL, false);
+        id = pick_asset(assets, NULL);
     text sets = assets->ids ? text_join(assets->ids) : text_format("none");
     if (!id && chosen)
         return fail(r->err, PIRUN_BAD_ARGUMENT, "%s has no statistics set %s; its sets are: %s", assets->root, chosen,

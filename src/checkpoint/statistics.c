@@ -236,3 +236,13 @@ bool statistics_apply(reader *r, const statistics *s, scaling mode, const char *
                                        s->source ? s->source : "the checkpoint", names[first], names[first + 1], what);
     return r->lacks_statistics && offer_other_mode(r, s, n);
 }
+
+const char *statistics_find_set(const char *const *sets, const char *chosen)
+{
+    int count = 0;
+    for (; sets && sets[count]; count++)
+        if (text_equal(sets[count], chosen))
+            return sets[count];
+    long long number;
+    return text_to_integer(chosen, &number) && number >= 0 && number < count ? sets[number] : NULL;
+}

@@ -56,3 +56,7 @@ bool statistics_read_stray(reader *r, robot_statistics *out);
 
 /* Has the error offer these files, if there are any. */
 bool statistics_offer(reader *r, const char *const *paths);
+
+/* The one of `sets`, which may be NULL, that the setting `statistics_set` names, or else numbers. NULL if there is
+ * none. */
+const char *statistics_find_set(const char *const *sets, const char *chosen);

@@ -22,10 +22,15 @@ void guard_remember_chunk(guard *g, const double *state, const float *chunk)
     memcpy(g->history.chunk_end, chunk + (rows - 1) * width, kept);
 }
 
+static bool ends_last_chunk(const guard *g, const float *previous, size_t rows)
+{
+    return hash_last_row(previous, rows, (size_t)g->rules->recipe->actions.width) == g->history.chunk_hash;
+}
+
 bool guard_drops_previous(guard *g, const double *state, const float *previous, size_t rows)
 {
     const recipe *r = g->rules->recipe;
-    if (hash_last_row(previous, rows, (size_t)r->actions.width) != g->history.chunk_hash)
+    if (!ends_last_chunk(g, previous, rows))
         return false;
     int joint = sweep_find_stray(&g->history.chunk_sweep, g->rules->positions, r->actions.width, state);
     if (joint < 0)
@@ -71,8 +76,7 @@ int guard_rows_played(const guard *g, const pirun_request *request)
     size_t rows = request->previous_rows;
     if (!request->previous || rows == 0 || rows > (size_t)shape->horizon)
         return 0;
-    bool is_end = hash_last_row(request->previous, rows, (size_t)shape->width) == g->history.chunk_hash;
-    return is_end ? shape->horizon - (int)rows : 0;
+    return ends_last_chunk(g, request->previous, rows) ? shape->horizon - (int)rows : 0;
 }
 
 /* Distances are summed over the joints, each as a share of its range. */

@@ -7,14 +7,14 @@ static void free_snapshots(void *self)
     queue_past *past = self;
     for (int i = 0; i < past->capacity; i++)
         snapshot_free(&past->ticks[i]);
-    for (int i = 0; i < past->memory->frames - 1; i++)
+    for (int i = 0; i < recipe_most_past(past->recipe); i++)
         snapshot_free(&past->lent[i]);
 }
 
 bool past_open(queue_past *past, const recipe *r, arena *memory, pirun_error *err)
 {
     int most = recipe_most_past(r);
-    *past = (queue_past){.recipe = r, .memory = &r->memory, .capacity = most * r->memory.stride + 1};
+    *past = (queue_past){.recipe = r, .capacity = most * r->memory.stride + 1};
     if (most == 0)
         return true;
     past->ticks = arena_alloc(memory, (size_t)past->capacity, sizeof *past->ticks, err);
@@ -34,7 +34,7 @@ bool past_record(queue_past *past, const pirun_request *seen, pirun_error *err)
     pirun_request kept = {.states = from->states,
                           .state_count = from->state_count,
                           .images = from->images,
-                          .image_count = past->memory->images ? from->image_count : 0,
+                          .image_count = past->recipe->memory.images ? from->image_count : 0,
                           .attachment = from->attachment,
                           .attachment_size = from->attachment_size};
     past->has_current = snapshot_take(ticks_ago(past, 0), &kept, err);
@@ -64,8 +64,8 @@ const char *past_find_odd_camera(const queue_past *past, const pirun_request *se
 
 bool past_lend(queue_past *past, pirun_request *request, pirun_error *err)
 {
-    int stride = past->memory->stride;
-    int count = (int)MIN((uint64_t)past->memory->frames - 1, past->now / (uint64_t)stride);
+    int stride = past->recipe->memory.stride;
+    int count = (int)MIN((uint64_t)recipe_most_past(past->recipe), past->now / (uint64_t)stride);
     for (int i = 0; i < count; i++) {
         if (!snapshot_take(&past->lent[i], &ticks_ago(past, (count - i) * stride)->request, err))
             return false;

@@ -10,7 +10,6 @@
 
 typedef struct {
     const recipe *recipe;
-    const recipe_memory *memory;
     snapshot *ticks; /* a ring; NULL for a policy without a memory */
     int capacity;
     uint64_t now;     /* the actions played in this episode */

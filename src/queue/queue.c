@@ -220,8 +220,8 @@ static bool play(pirun_queue *q, float *action, pirun_error *err)
     return true;
 }
 
-/* Any tick may turn out to lie a whole number of strides before a call. */
-static bool remember(pirun_queue *q, const pirun_request *seen, pirun_error *err)
+/* Any tick may turn out to lie a whole number of strides before a call. `odd` is from past_find_odd_camera. */
+static bool remember(pirun_queue *q, const pirun_request *seen, const char *odd, pirun_error *err)
 {
     if (!q->past.ticks || (!seen && (q->past.has_current || q->past.now == 0)))
         return true;
@@ -229,7 +229,6 @@ static bool remember(pirun_queue *q, const pirun_request *seen, pirun_error *err
                                "the policy has a memory (MEM), so every tick needs an observation; without one the "
                                "last tick's would stand in"))
         return false;
-    const char *odd = seen ? past_find_odd_camera(&q->past, seen) : NULL;
     if (odd && !guard_refuse(&q->guard, CHECK_MISSING_HISTORY, odd, err,
                              "the policy has a memory (MEM), so every tick of an episode needs the same cameras, but "
                              "%.200s has just come or gone; the last tick's observation would stand in",
@@ -245,8 +244,8 @@ static bool advance(pirun_queue *q, const pirun_request *seen, float *action, pi
         return false;
     if (seen && has_rested(q))
         catch_up_after_rest(q);
-    bool is_whole = !seen || !q->past.ticks || !past_find_odd_camera(&q->past, seen);
-    if (!remember(q, seen, err) || !collect(q, err) || !ask_if_due(q, is_whole ? seen : NULL, err))
+    const char *odd = seen && q->past.ticks ? past_find_odd_camera(&q->past, seen) : NULL;
+    if (!remember(q, seen, odd, err) || !collect(q, err) || !ask_if_due(q, odd ? NULL : seen, err))
         return false;
     if (q->silence.code != PIRUN_OK)
         guard_warn(&q->guard, CHECK_NO_ANSWER, "", "%s; the queue keeps asking", q->silence.message);

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness import Checkpoint, find_case
+from harness.checkpoints import write_recipe
 
 CASE = find_case("lerobot07-pi05-mem/native")
 PLAIN = find_case("lerobot07-pi05/native")
@@ -13,11 +14,6 @@ PROJECTION = "model.proprio_history_proj"
 @pytest.fixture
 def copy(tmp_path):
     return Checkpoint.copy(CASE.checkpoint, tmp_path / "copy")
-
-
-def with_memory(folder, memory):
-    (folder / "recipe.json").write_text(json.dumps({"memory": memory}))
-    return "--recipe=recipe.json"
 
 
 def test_the_settings_reach_the_recipe(pirun, copy):
@@ -85,7 +81,7 @@ def test_relative_actions_with_past_states_get_a_warning(pirun, copy):
 
 
 def test_a_recipe_may_change_the_frames_and_the_stride(pirun, tmp_path):
-    done = CASE.check(pirun, with_memory(tmp_path, {"frames": 8, "stride": 15}))
+    done = CASE.check(pirun, write_recipe(tmp_path, memory={"frames": 8, "stride": 15}))
     assert "8 frames, 15 ticks apart, where training had 6, 30" in done.stderr
 
 
@@ -96,11 +92,11 @@ def test_a_written_recipe_changes_nothing(pirun):
 
 @pytest.mark.parametrize("memory", [{"images": False}, {"states": False}, {"attention_every": 2}], ids=str)
 def test_a_recipe_may_not_change_the_network(pirun, tmp_path, memory):
-    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), with_memory(tmp_path, memory), saying="with another")
+    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), write_recipe(tmp_path, memory=memory), saying="with another")
 
 
 def test_a_recipe_may_not_remove_it(pirun, tmp_path):
-    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), with_memory(tmp_path, None), saying="cannot be null")
+    pirun.refuses("infer", CASE.checkpoint, *CASE.flags(), write_recipe(tmp_path, memory=None), saying="cannot be null")
 
 
 def test_it_never_had_the_preprocessing_of_0_4(pirun):
@@ -108,5 +104,5 @@ def test_it_never_had_the_preprocessing_of_0_4(pirun):
 
 
 def test_a_recipe_may_not_add_a_memory(pirun, tmp_path):
-    recipe = with_memory(tmp_path, {"frames": 6, "stride": 30, "attention_every": 1, "images": True})
+    recipe = write_recipe(tmp_path, memory={"frames": 6, "stride": 30, "attention_every": 1, "images": True})
     pirun.refuses("infer", PLAIN.checkpoint, *PLAIN.flags(), recipe, saying="without one")

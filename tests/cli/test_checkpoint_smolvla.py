@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from harness import FIXTURES, TOLERANCE, Checkpoint, action_error, cases, find_case, read_tensors, write_tensors
+from harness.checkpoints import write_recipe
 from harness.exports import actions_of
 
 VARIANTS = FIXTURES / "variants"
@@ -77,11 +78,6 @@ def migrated(checkpoint):
 
 def assumptions(pirun, model, *flags):
     return " ".join(pirun.json("inspect", model, *flags)["assumptions"])
-
-
-def write_recipe(folder, **fields):
-    (folder / "recipe.json").write_text(json.dumps(fields))
-    return f"--recipe={folder / 'recipe.json'}"
 
 
 # ---- Layouts ----

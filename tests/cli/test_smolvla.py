@@ -5,21 +5,17 @@ import json
 import numpy as np
 import pytest
 from harness import TOLERANCE, action_error, cases, find_case
+from harness.checkpoints import write_recipe
 from harness.exports import actions_of
 
 SO101 = find_case("smolvla-so101/native")
 MARKED = find_case("smolvla-variants/two-cameras")
 
 
-def write_recipe(folder, changes):
-    (folder / "recipe.json").write_text(json.dumps(changes))
-    return "--recipe=recipe.json"
-
-
 @pytest.mark.parametrize("case", cases("smolvla-so101/native", "smolvla-variants-self/two-cameras"), ids=str)
 def test_a_shorter_horizon_gives_the_first_rows(pirun, tmp_path, case):
     np.save(tmp_path / "noise.npy", case.array("noise")[:7])
-    recipe = write_recipe(tmp_path, {"actions": {"horizon": 7}})
+    recipe = write_recipe(tmp_path, actions={"horizon": 7})
     actions = actions_of(pirun, case.checkpoint, recipe, *case.flags(noise=tmp_path / "noise.npy"))
     assert action_error(actions, case.array("actions")[:7]) <= TOLERANCE
 
@@ -27,7 +23,7 @@ def test_a_shorter_horizon_gives_the_first_rows(pirun, tmp_path, case):
 @pytest.mark.parametrize("mode", ["none", "default"])
 def test_a_prompt_may_have_no_tokens(pirun, tmp_path, mode):
     """The export masks the text's rows, where pirun's own path leaves them out."""
-    recipe = write_recipe(tmp_path, {"prompt": {"newline": "none"}})
+    recipe = write_recipe(tmp_path, prompt={"newline": "none"})
     flags = [*SO101.observation_flags(prompt=""), "--allow=all"]
     result = pirun.json("infer", SO101.checkpoint, recipe, *flags, f"--compile-mode={mode}")
     assert result["token_ids"] == []
@@ -73,7 +69,7 @@ def test_bench_times_each_tower(pirun):
     ids=str,
 )
 def test_a_recipe_that_the_network_cannot_follow_is_refused(pirun, tmp_path, changes, saying):
-    pirun.refuses("infer", SO101.checkpoint, write_recipe(tmp_path, changes), *SO101.flags(), saying=saying)
+    pirun.refuses("infer", SO101.checkpoint, write_recipe(tmp_path, **changes), *SO101.flags(), saying=saying)
 
 
 def test_its_recipe_is_refused_for_pi05(pirun):

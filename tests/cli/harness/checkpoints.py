@@ -35,6 +35,12 @@ def write_tensors(path, tensors, dtypes=None):
     )
 
 
+def write_recipe(folder, **fields):
+    """Returns the flag that gives it."""
+    (folder / "recipe.json").write_text(json.dumps(fields))
+    return f"--recipe={folder / 'recipe.json'}"
+
+
 def record_training(checkpoint, **config):
     """Writes openpi's metadata.pt."""
     with zipfile.ZipFile(checkpoint / "metadata.pt", "w") as archive:
