@@ -1,17 +1,17 @@
 /* Times the workload's matrix products on the CPU, beside the rate of the bare multiply instruction.
  *
- *     build/bench/products [PRECISION [KERNELS [VARIANT]]]        for example: int8 avx2
+ *     build/bench/products [PRECISION [KERNELS]]        for example: int8 avx2
  *
- * A machine's speed drifts, so each product is followed at once by a measure of the peak, and the share is taken of
- * that.
+ * Each way to multiply has a line, the usual one first or, in f32, last. A machine's speed drifts, so the ways take turns, each is followed at once
+ * by a measure of the peak, and its share is taken of that. Winograd and Strassen can pass 100 %.
  */
 #include "base/platform.h"
 #include "base/random.h"
-#include "device/cpu/kernels.h"
+#include "device/cpu/linear_tasks.h"
 
 #include <stdlib.h>
 
-enum { ROUNDS = 7, PEAK_TURNS = 400000, PEAK_CHAINS = 12 };
+enum { ROUNDS = 15, PEAK_TURNS = 100000, PEAK_CHAINS = 12 };
 #define WEIGHT_BYTES (192 * MIB) /* copies take turns, so that weights come from memory as in a real call */
 
 static const struct product_shape {
@@ -138,71 +138,113 @@ static void *random_values(dtype type, size_t count, arena *memory, pirun_error 
     return values;
 }
 
-static void time_rounds(cpu_call *call, const product_kernel *product, const char *packed, size_t copies,
-                        const char *name)
+/* One way to multiply, with its own copies of the weights. */
+typedef struct {
+    const char *name;
+    const product_kernel *product;
+    int variant;
+    const char *packed;
+    double rates[ROUNDS], shares[ROUNDS];
+} way;
+
+enum { MOST_WAYS = 4 };
+
+static int list_ways(const cpu_level *level, precision p, dtype type, way *ways)
 {
-    const matrix *m = call->node->weights;
-    double rates[ROUNDS], shares[ROUNDS], operations = 2.0 * call->out.rows * m->rows * m->cols;
-    for (int round = 0; round < ROUNDS; round++) {
-        double start = platform_seconds();
-        for (size_t copy = 0; copy < copies; copy++) {
-            call->weights = packed + copy * packed_bytes(m, product);
-            linear_run(call, product);
-        }
-        rates[round] = operations * (double)copies / (platform_seconds() - start);
-        shares[round] = rates[round] / peak_rate(probe_for(product), call->threads);
-    }
-    printf("%-20s %4d x %5d x %5d %6.0f GOP/s", name, call->out.rows, m->cols, m->rows, median(rates) / 1e9);
-    printf(probe_for(product).loop ? " %4.0f %% of peak\n" : "\n", 100 * median(shares));
+    const product_kernel *product = p == PRECISION_F32 ? &level->kernels->float_products[type] : level->products[p];
+    int count = 0;
+    for (int variant = 0; product->words && variant < linear_variants(product); variant++)
+        ways[count++] = (way){NULL, product, variant};
+    if (count == 0)
+        ways[count++] = (way){"plain", product};
+    if (p == PRECISION_F32 && level->kernels->balanced_products)
+        ways[count++] = (way){NULL, &level->kernels->balanced_products[type]};
+    return count;
 }
 
-static bool time_shape(const struct product_shape *shape, const product_kernel *product, cpu_call call, arena *memory,
+static void time_round(cpu_call call, way *w, size_t copies, int round)
+{
+    const matrix *m = call.node->weights;
+    double start = platform_seconds();
+    call.variant = w->variant;
+    for (size_t copy = 0; copy < copies; copy++) {
+        call.weights = w->packed + copy * packed_bytes(m, w->product);
+        linear_run(&call, w->product);
+    }
+    w->rates[round] = 2.0 * call.out.rows * m->rows * m->cols * (double)copies / (platform_seconds() - start);
+    w->shares[round] = w->rates[round] / peak_rate(probe_for(w->product), call.threads);
+}
+
+static const char *pack_copies(const matrix *m, const product_kernel *product, size_t copies, pool *threads, arena *memory, pirun_error *err)
+{
+    size_t size = packed_bytes(m, product);
+    char *packed = pages_alloc_in(memory, copies * size, err);
+    if (!packed || !pack_matrix(m, product, threads, packed, err))
+        return NULL;
+    for (size_t copy = 1; copy < copies; copy++)
+        memcpy(packed + copy * size, packed, size);
+    return packed;
+}
+
+static void print_ways(const struct product_shape *shape, cpu_call call, way *ways, int count)
+{
+    printf("%s, %d x %d x %d\n", shape->name, shape->rows, shape->depth, shape->outputs);
+    for (way *w = ways; w < ways + count; w++) {
+        call.variant = w->variant;
+        printf("    %-22s %6.0f GOP/s", w->name ? w->name : span_method_name(&call, w->product), median(w->rates) / 1e9);
+        printf(probe_for(w->product).loop ? " %4.0f %% of peak\n" : "\n", 100 * median(w->shares));
+    }
+}
+
+static bool time_shape(const struct product_shape *shape, way *ways, int count, cpu_call call, arena *memory,
                        pirun_error *err)
 {
     tensor stored = {.type = shape->type, .rank = 2, .shape = {shape->outputs, shape->depth}};
     matrix m = {.rows = shape->outputs, .cols = shape->depth, .type = shape->type, .part_count = 1, .parts = {&stored}};
     launch sizes = {.out.rows.fixed = shape->rows, .in[0].cols = shape->depth};
-    size_t size = packed_bytes(&m, product), copies = MIN(CEIL_DIV(WEIGHT_BYTES, size), shape->rows > 100 ? 6 : 64);
+    size_t copies = MIN(CEIL_DIV(WEIGHT_BYTES, packed_bytes(&m, ways[0].product)), shape->rows > 100 ? 2 : 64);
     size_t in_stride = (size_t)shape->depth + 16, out_stride = (size_t)shape->outputs + 16, rows = (size_t)shape->rows;
-    char *packed = pages_alloc_in(memory, copies * size, err);
     stored.memory = random_values(shape->type, tensor_count(&stored), memory, err);
     call.node = &(node){.op = OP_LINEAR, .weights = &m};
     call.in[0] =
         (operand){random_values(DTYPE_F32, rows * in_stride, memory, err), in_stride, shape->rows, shape->depth};
     call.out =
         (operand){random_values(DTYPE_F32, rows * out_stride, memory, err), out_stride, shape->rows, shape->outputs};
-    call.scratch = pages_alloc_in(
-        memory, linear_scratch(&sizes, product, (int[GRAPH_VARIABLES]){0}, pool_size(call.threads)), err);
-    if (!packed || !stored.memory || !call.in[0].data || !call.out.data || !call.scratch ||
-        !pack_matrix(&m, product, call.threads, packed, err))
+    if (!stored.memory || !call.in[0].data || !call.out.data)
         return false;
-    for (size_t copy = 1; copy < copies; copy++)
-        memcpy(packed + copy * size, packed, size);
-    time_rounds(&call, product, packed, copies, shape->name);
+    size_t scratch = 0;
+    for (way *w = ways; w < ways + count; w++) {
+        scratch = MAX(scratch, linear_scratch(&sizes, w->product, (int[GRAPH_VARIABLES]){0}, pool_size(call.threads)));
+        w->packed = pack_copies(&m, w->product, copies, call.threads, memory, err);
+        if (!w->packed)
+            return false;
+    }
+    call.scratch = pages_alloc_in(memory, scratch, err);
+    if (!call.scratch)
+        return false;
+    for (int turn = 0; turn < ROUNDS * count; turn++)
+        time_round(call, &ways[turn % count], copies, turn / count);
+    print_ways(shape, call, ways, count);
     return true;
 }
 
 int main(int argc, char **argv)
 {
     int wanted = text_find(PRECISION_NAMES, argc > 1 ? argv[1] : "f32");
-    long long variant = 0;
     cpu_level level;
     if (wanted < 0 || !cpu_find_level(argc > 2 ? argv[2] : "auto", &level) || !level.kernels ||
-        (wanted != PRECISION_F32 && !level.products[wanted]) ||
-        (argc > 3 && !(text_to_integer(argv[3], &variant) && variant >= 0 && variant < LINEAR_VARIANTS))) {
-        fputs("usage: products [PRECISION [KERNELS [VARIANT]]], with those that `pirun devices` lists\n", stderr);
+        (wanted != PRECISION_F32 && !level.products[wanted])) {
+        fputs("usage: products [PRECISION [KERNELS]], with those that `pirun devices` lists\n", stderr);
         return 2;
     }
     pirun_error err;
-    cpu_call call = {
-        .variant = (int)variant, .kernels = level.kernels, .threads = pool_open(platform_cpu_count(), &err)};
+    cpu_call call = {.kernels = level.kernels, .threads = pool_open(platform_cpu_count(), &err)};
     bool ok = call.threads != NULL;
     printf("%s, %s kernels, %d threads\n", PRECISION_NAMES[wanted], level.name, platform_cpu_count());
     for (const struct product_shape *shape = SHAPES; ok && shape < SHAPES + COUNT_OF(SHAPES); shape++) {
         arena memory = {0};
-        ok = time_shape(shape,
-                        wanted == PRECISION_F32 ? &level.kernels->float_products[shape->type] : level.products[wanted],
-                        call, &memory, &err);
+        way ways[MOST_WAYS];
+        ok = time_shape(shape, ways, list_ways(&level, (precision)wanted, shape->type, ways), call, &memory, &err);
         arena_free(&memory);
     }
     pool_close(call.threads);

@@ -30,7 +30,7 @@ foreach(source ${unit_tests})
     endif()
 endforeach()
 
-add_executable(check_cpu_kernels kernels/check_cpu_kernels.c)
+add_executable(check_cpu_kernels kernels/check_cpu_kernels.c kernels/int8_tiles.c kernels/word_products.c)
 target_link_libraries(check_cpu_kernels PRIVATE test_support)
 add_test(NAME check_cpu_kernels COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolated $<TARGET_FILE:check_cpu_kernels>)
 

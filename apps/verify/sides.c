@@ -7,7 +7,7 @@
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { MOST_ADDED_FLAGS = 3 };
+enum { MOST_ADDED_FLAGS = 4 };
 
 static const flag *flag_in(const flag_group *group, const char *name)
 {
@@ -99,6 +99,7 @@ bool sides_choose(const arguments *args, arena *memory, sides *s, pirun_error *e
     copy_all_but(args, &loading_flags, NAMES("steps", is_opentaus ? "base" : NULL), &s->reference);
     copy_only(args, &running_flags, NAMES("threads", "cache-dir"), &s->reference);
     add_flag(&s->reference, "device", "cpu");
+    add_flag(&s->reference, "precision", "f32");
     add_flag(&s->reference, "compile-mode", "none");
     s->description = inspect(&s->reference, memory, err);
     const char *steps =

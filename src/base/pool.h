@@ -5,6 +5,9 @@
 
 typedef struct pool pool;
 
+/* Work that is cut into this many tasks for each thread lets a fast core take over some of a slow one's. */
+enum { POOL_TASKS_PER_THREAD = 4 };
+
 /* `worker` is below pool_size, and no two tasks of one loop have the same worker at the same time. */
 typedef void pool_task_fn(const void *job, int task, int worker);
 

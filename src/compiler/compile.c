@@ -106,7 +106,6 @@ static compile_step *const STEPS[] = {
     check_memory,       /* before any large weight is read */
     schedule_and_load,  /* copies and waits, then the weights */
     tune_kernels,       /* within a budget of time */
-    hint_at_bf16,       /* only for a device that has been taken */
 };
 
 /* `reached_device` tells whether it got as far as opening that. */

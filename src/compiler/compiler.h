@@ -25,7 +25,7 @@ typedef bool compile_step(compiler *c, pirun_error *err);
 compile_step open_devices;
 
 /* precisions.c */
-compile_step resolve_precisions, hint_at_bf16;
+compile_step resolve_precisions;
 precision precision_for_node(const program *p, const node *n);
 
 /* fusion_check.c: lets a device fuse launches, if they give what they give apart. Probes see only single ones. */

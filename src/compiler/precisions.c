@@ -16,7 +16,7 @@ static bool check_has_precision(const compiler *c, pirun_error *err)
     const device_info *info = &c->program->device->info;
     for (const stage_precision *s = c->settings->precisions; s < c->settings->precisions + PROGRAM_MAX_STAGES; s++)
         if (info->uses_host_memory && widen(s->precision, info->linear_precisions) == PRECISION_F32 &&
-            s->precision != PRECISION_F32)
+            s->precision != PRECISION_F32 && s->precision != PRECISION_AUTO)
             return fail(err, PIRUN_UNSUPPORTED, "it lacks the precision %s", PRECISION_NAMES[s->precision]);
     return true;
 }
@@ -29,7 +29,9 @@ bool resolve_precisions(compiler *c, pirun_error *err)
     const device_info *info = &p->device->info;
     bool announced[PRECISION_COUNT] = {false};
     for (int i = 0; i < PROGRAM_MAX_STAGES; i++) {
-        precision wanted = c->settings->precisions[i].precision, used = widen(wanted, info->linear_precisions);
+        precision wanted = c->settings->precisions[i].precision;
+        wanted = wanted == PRECISION_AUTO ? info->auto_precision : wanted;
+        precision used = widen(wanted, info->linear_precisions);
         p->precisions[i] = (stage_precision){c->settings->precisions[i].stage, used};
         if (used == wanted || announced[wanted])
             continue;
@@ -43,25 +45,23 @@ bool resolve_precisions(compiler *c, pirun_error *err)
     return true;
 }
 
+/* Attention has one narrow precision on each device, which serves every stage that is not in float32. */
+static precision attention_precision(precision of_stage, unsigned available, const node *n)
+{
+    enum { FEW_KEYS = 32 }; /* rounding them to integers would take longer than the products do */
+    if (available >> of_stage & 1 && of_stage != PRECISION_INT16)
+        return of_stage;
+    bool rounds = of_stage != PRECISION_F32 && available >> PRECISION_INT16 & 1 && n->attr.most_keys > FEW_KEYS;
+    return rounds ? PRECISION_INT16 : PRECISION_F32;
+}
+
 precision precision_for_node(const program *p, const node *n)
 {
     for (const stage_precision *s = p->precisions; s < p->precisions + PROGRAM_MAX_STAGES; s++) {
         if (!s->stage || !n->stage || !text_equal(s->stage, n->stage))
             continue;
-        bool has_kernel = n->op == OP_LINEAR || p->device->info.attention_precisions >> s->precision & 1;
-        return has_kernel ? s->precision : PRECISION_F32;
+        return n->op == OP_LINEAR ? s->precision
+                                  : attention_precision(s->precision, p->device->info.attention_precisions, n);
     }
     return PRECISION_F32;
-}
-
-bool hint_at_bf16(compiler *c, pirun_error *err)
-{
-    (void)err;
-    const device_info *info = &c->program->device->info;
-    bool could_gain = info->is_gpu && info->linear_precisions >> PRECISION_BF16 & 1;
-    for (int i = 0; i < PROGRAM_MAX_STAGES; i++)
-        could_gain = could_gain && c->settings->precisions[i].precision == PRECISION_F32;
-    if (could_gain)
-        log_info(&c->program->log, "%s runs in exact float32; precision bf16 is faster on it", info->name);
-    return true;
 }

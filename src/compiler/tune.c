@@ -81,6 +81,12 @@ static void set_variant(tuner *t, const group *g, int variant)
         t->x->plan.launches[g->members[i]].variant = variant;
 }
 
+static void set_trial(tuner *t, bool trial)
+{
+    for (int i = 0; i < t->x->plan.launch_count; i++)
+        t->x->plan.launches[i].trial = trial;
+}
+
 static bool do_step(tuner *t, step_kind kind, size_t first, size_t count, pirun_error *err)
 {
     return execution_step(t->execution, &(step){kind, t->place, first, count, NULL}, t->x->plan.graph->typical, err);
@@ -245,7 +251,10 @@ static bool choose_variants(tuner *t, pirun_error *err)
     memset(choices, UNTIMED, (size_t)t->group_count);
     recall(t, key.s, choices);
     if (memchr(choices, UNTIMED, (size_t)t->group_count)) {
-        if (!measure(t, choices, err))
+        set_trial(t, true);
+        bool measured = measure(t, choices, err);
+        set_trial(t, false);
+        if (!measured)
             return false;
         cache_write(t->device->settings.cache, "tuning", key.s, (bytes){choices, (size_t)t->group_count});
     }

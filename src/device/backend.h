@@ -33,6 +33,8 @@ typedef struct {
     bool replays;          /* it can record launches and play them again */
     bool inexact_variants; /* variants of a kernel may round differently */
     unsigned linear_precisions, attention_precisions; /* bit p is set if it has precision p, besides float32 */
+    precision auto_precision; /* its fastest that is no further from float32 than upstream's bfloat16 is */
+    bool rearranges_floats;   /* it multiplies float32 faster from FORMAT_REARRANGED */
 
     /* NULL, or the option that lets it keep values in bfloat16 and join neighbouring launches into one kernel. */
     const char *fusion_option;

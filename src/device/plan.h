@@ -26,6 +26,7 @@ typedef struct {
     const device *device;
     view out, in[NODE_MAX_INPUTS];
     int variant; /* among those that its back end offers; 0 is the back end's own choice */
+    bool trial;  /* the tuner only compares variants, so a part of the work will do */
 } launch;
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 const char *const PRECISION_NAMES[] = {"f32", "bf16", "int16", "int8", NULL};
 
-const char *const FORMAT_NAMES[] = {"as stored", "bf16", "int16", "int8"};
+const char *const FORMAT_NAMES[] = {"as stored", "bf16", "int16", "int8", "rearranged"};
 
 weight_format format_for_precision(precision p)
 {
@@ -13,6 +13,14 @@ weight_format format_for_precision(precision p)
         [PRECISION_INT8] = FORMAT_INT8,
     };
     return formats[p];
+}
+
+precision precision_for_format(weight_format format)
+{
+    for (int p = 0; p < PRECISION_COUNT; p++)
+        if (format_for_precision((precision)p) == format)
+            return (precision)p;
+    return PRECISION_F32;
 }
 
 bool matrix_open(const matrix *m, matrix_reader *reader, pirun_error *err)

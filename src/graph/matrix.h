@@ -6,17 +6,32 @@
 enum { MATRIX_MAX_PARTS = 3 };
 
 /* The arithmetic of a product, whatever format its weights have. Sums are always float32. */
-typedef enum { PRECISION_F32, PRECISION_BF16, PRECISION_INT16, PRECISION_INT8, PRECISION_COUNT } precision;
+typedef enum {
+    PRECISION_F32,
+    PRECISION_BF16,
+    PRECISION_INT16,
+    PRECISION_INT8,
+    PRECISION_COUNT,
+    PRECISION_AUTO = PRECISION_COUNT /* only in settings: whichever of these the device is best at */
+} precision;
 
 extern const char *const PRECISION_NAMES[PRECISION_COUNT + 1]; /* ends with NULL */
 
 /* How a device keeps a matrix. That is apart from the arithmetic done on it, though no back end has every pair. */
-typedef enum { FORMAT_AS_STORED, FORMAT_BF16, FORMAT_INT16, FORMAT_INT8, FORMAT_COUNT } weight_format;
+typedef enum {
+    FORMAT_AS_STORED,
+    FORMAT_BF16,
+    FORMAT_INT16,
+    FORMAT_INT8,
+    FORMAT_REARRANGED, /* every bit as stored, for a float32 product that does not take the plain sums */
+    FORMAT_COUNT
+} weight_format;
 
 extern const char *const FORMAT_NAMES[FORMAT_COUNT];
 
 /* The format that a precision's products read without converting it. */
 weight_format format_for_precision(precision p);
+precision precision_for_format(weight_format format);
 
 typedef struct {
     int id; /* its place in the graph's list; equal matrices are one object */

@@ -3,7 +3,8 @@
 static const char *const TOWERS[] = {"vision", "language", "expert", NULL};
 
 /* What one name means for each tower. Real vision towers do not survive 8 bits. */
-static const precision PLANS[PRECISION_COUNT][TOWER_COUNT] = {
+static const precision PLANS[][TOWER_COUNT] = {
+    [PRECISION_AUTO] = {PRECISION_AUTO, PRECISION_AUTO, PRECISION_AUTO},
     [PRECISION_F32] = {PRECISION_F32, PRECISION_F32, PRECISION_F32},
     [PRECISION_BF16] = {PRECISION_BF16, PRECISION_BF16, PRECISION_BF16},
     [PRECISION_INT16] = {PRECISION_INT16, PRECISION_INT16, PRECISION_INT16},
@@ -13,6 +14,8 @@ static const precision PLANS[PRECISION_COUNT][TOWER_COUNT] = {
 static int find_precision(const char *name)
 {
     static const char *const floats[] = {"float32", "bfloat16", "fp32", NULL};
+    if (text_equal(name, "auto"))
+        return PRECISION_AUTO;
     int other = text_find(floats, name);
     return other < 0 ? text_find(PRECISION_NAMES, name) : other == 1 ? PRECISION_BF16 : PRECISION_F32;
 }
@@ -25,7 +28,7 @@ static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pir
         *equals = '\0';
     int chosen = find_precision(name), tower = equals ? text_find(TOWERS, item.s) : 0;
     if (chosen < 0)
-        return fail(err, PIRUN_BAD_ARGUMENT, "there is no precision \"%s\"; choose from %s", name,
+        return fail(err, PIRUN_BAD_ARGUMENT, "there is no precision \"%s\"; choose from auto, %s", name,
                     text_join(PRECISION_NAMES).s);
     if (tower < 0 || (!equals && !first))
         return fail(err, PIRUN_BAD_ARGUMENT, "precision: \"%s\" is none of %s; write it like int8,expert=int16", item.s,
@@ -39,7 +42,7 @@ static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pir
 
 bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
 {
-    memcpy(towers, PLANS[PRECISION_F32], sizeof PLANS[PRECISION_F32]);
+    memcpy(towers, PLANS[PRECISION_AUTO], sizeof PLANS[PRECISION_AUTO]);
     for (const char *at = setting; at && (*at || at == setting); at += strspn(at, ", ")) {
         size_t length = strcspn(at, ", ");
         if (!parse_item(text_format("%.*s", (int)length, at), at == setting, towers, err))

@@ -3,8 +3,8 @@
 
 #include "model/model.h"
 
-/* NULL is float32. */
+/* NULL is auto. */
 bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_error *err);
 
-/* The shortest setting that gives these. */
+/* The shortest setting that gives these, of which none is PRECISION_AUTO. */
 text precision_describe(const precision towers[TOWER_COUNT]);

@@ -5,7 +5,7 @@
  */
 #include "base/random.h"
 #include "compiler/options.h"
-#include "device/cpu/integer_format.h"
+#include "kernels/checks.h"
 #include "support/shapes.h"
 
 #include <stdlib.h>
@@ -28,8 +28,14 @@ static bool check_shape(bench *b, node_shape shape)
     return probe_run(&shape, b->device, b->reference, &b->err) || fail_in(&b->err, "%s", shape_text(&shape).s);
 }
 
+static bool has_precision(const bench *b, const node_shape *shape, precision p)
+{
+    unsigned narrow = shape->op == OP_ATTENTION ? b->device->info.attention_precisions : 0;
+    return p == PRECISION_F32 || shape->op == OP_LINEAR || narrow >> p & 1;
+}
+
 /* Many blocks of keys, of which the last is partly filled. */
-static bool check_long_attention(bench *b, int rows, int past, bool causal)
+static bool check_long_attention(bench *b, precision p, int rows, int past, bool causal)
 {
     enum { HEAD = 8, COLS = 2 * HEAD };
     node_shape shape = {OP_ATTENTION, rows, COLS, .attr = {.head_size = HEAD, .causal = causal}};
@@ -41,14 +47,17 @@ static bool check_long_attention(bench *b, int rows, int past, bool causal)
         shape.operand_rows[operands[i][0]] = operands[i][1];
         shape.operand_cols[operands[i][0]] = operands[i][2];
     }
-    return check_shape(b, shape);
+    return !has_precision(b, &shape, p) || check_shape(b, in_precision(shape, p));
 }
 
 static bool check_shapes(bench *b, precision p, int count, int scale)
 {
     for (int i = 0; i < count; i++) {
         node_shape shape = ragged_shape(i, scale, p);
-        if ((p == PRECISION_F32 || shape.op == OP_LINEAR) && !check_shape(b, shape))
+        if (has_precision(b, &shape, p) && !check_shape(b, shape))
+            return false;
+        shape.weight_format = FORMAT_REARRANGED;
+        if (p == PRECISION_F32 && shape.op == OP_LINEAR && !check_shape(b, shape))
             return false;
     }
     /* More rows than one band, and more outputs than one group for each thread. */
@@ -56,67 +65,24 @@ static bool check_shapes(bench *b, precision p, int count, int scale)
            check_shape(b, in_precision((node_shape){OP_LINEAR, 3, 2111, {3}, {scale * 150}}, p));
 }
 
-static int32_t unpack(const char *word, int index, const product_kernel *product)
+static bool check_insides(bench *b, precision p)
 {
-    int16_t wide[2];
-    int8_t narrow[4];
-    memcpy(wide, word, sizeof wide);
-    memcpy(narrow, word, sizeof narrow);
-    return product->precision == PRECISION_INT16 ? wide[index] : narrow[index];
+    const kernel_set *kernels = b->level.kernels;
+    const product_kernel *product = b->level.products[p], *balanced = kernels->balanced_products;
+    if (p == PRECISION_F32 && balanced)
+        return check_word_product(kernels, &balanced[DTYPE_F32], DTYPE_F32, &b->err) &&
+               check_word_product(kernels, &balanced[DTYPE_BF16], DTYPE_BF16, &b->err);
+    if (p == PRECISION_INT16)
+        return check_word_product(kernels, product, DTYPE_BF16, &b->err);
+    return p != PRECISION_INT8 || check_int8_tiles(product, &b->err);
 }
 
-/* The scalar reference of an integer tile, in 64 bits and without saturation, from the packed operands. */
-static float scalar_sum(const product_kernel *product, const char *row, const char *panel, size_t col)
+static bool check_precision(bench *b, precision p, int count, int scale)
 {
-    const integer_format *format = product->format;
-    size_t together = (size_t)format->words_together, cols = (size_t)product->tile_cols;
-    int64_t sum = 0;
-    for (size_t word = 0; word < CHUNK_WORDS; word++) {
-        const char *weights = panel + 4 * ((word - word % together) * cols + col * together + word % together);
-        for (int i = 0; i < format->per_word; i++) {
-            int32_t weight = unpack(weights, i, product);
-            sum += (int64_t)unpack(row + 4 * word, i, product) *
-                   (format->unsigned_weights ? (weight & 0xFF) - UNSIGNED_OFFSET : weight);
-        }
-    }
-    return (float)sum * dtype_load(DTYPE_F32, panel, CHUNK_WORDS * cols + col) *
-           dtype_load(DTYPE_F32, row, CHUNK_WORDS);
-}
-
-/* A lone spike turns into a chunk with every value at the limit, which gives the largest sums that can occur.
- * Each row is also a column, so some short sums are as large as their lengths allow. */
-static bool check_integer_tile(bench *b, const product_kernel *product, int rows, bool spikes)
-{
-    static float values[TILE_MAX_COLS][READ_COLS], ones[READ_COLS], sums[TILE_MAX_ROWS * TILE_MAX_COLS];
-    static char packed_rows[TILE_MAX_ROWS * SHORT_SUM_ROW_BYTES], panel[4 * (CHUNK_WORDS + 1) * TILE_MAX_COLS];
-    rng random = {(uint64_t)rows};
-    for (int i = 0; i < TILE_MAX_COLS * READ_COLS; i++) {
-        int row = i / READ_COLS, col = i % READ_COLS;
-        values[row][col] =
-            spikes ? (float)(col == row / 2 % 2) * (row % 2 ? -3.0F : 5.0F) : (float)random_normal(&random);
-        ones[col] = 1;
-    }
-    product->pack_panel_chunk(values, sizeof values[0], panel);
-    for (int row = 0; row < rows; row++)
-        product->pack_row(values[row], ones, product->chunk, row, rows, packed_rows);
-    product->multiply(&(tile_job){rows, 1, packed_rows, panel, sums, .prefetch = (const char *)panel});
-    for (size_t i = 0, cols = (size_t)product->tile_cols; i < (size_t)rows * cols; i++) {
-        float expected =
-            scalar_sum(product, packed_rows + i / cols * (size_t)product->row_chunk_bytes, panel, i % cols);
-        if (sums[i] != expected)
-            return fail(&b->err, PIRUN_INTERNAL_ERROR, "%s tile of %d rows: sum %zu is %.9g, not %.9g",
-                        PRECISION_NAMES[product->precision], rows, i, sums[i], expected);
-    }
-    return true;
-}
-
-static bool check_products(bench *b, precision p, int count, int scale)
-{
-    const product_kernel *product = b->level.products[p];
-    for (int rows = 2; product && product->format && rows <= product->tile_rows; rows += 2)
-        if (!check_integer_tile(b, product, rows, false) || !check_integer_tile(b, product, rows, true))
-            return false;
-    return (p != PRECISION_F32 && !product) || check_shapes(b, p, count, scale);
+    if (p != PRECISION_F32 && !b->level.products[p])
+        return true;
+    return check_insides(b, p) && check_shapes(b, p, count, scale) && check_long_attention(b, p, 30, 1025, false) &&
+           check_long_attention(b, p, 301, 100, true);
 }
 
 static bool check_level(const char *name, pool *threads, int count, int scale, bench *b)
@@ -129,10 +95,9 @@ static bool check_level(const char *name, pool *threads, int count, int scale, b
         return false;
     b->device = open_device(b, &HOST_BACKEND, &settings);
     b->reference = open_device(b, &REFERENCE_BACKEND, &settings);
-    bool ok = b->device && b->reference && check_long_attention(b, 30, 1025, false) &&
-              check_long_attention(b, 301, 100, true);
+    bool ok = b->device && b->reference;
     for (int p = 0; ok && p < PRECISION_COUNT; p++)
-        ok = check_products(b, (precision)p, count, scale);
+        ok = check_precision(b, (precision)p, count, scale);
     return ok;
 }
 

@@ -7,6 +7,9 @@
 #define LANES 8
 #define TILE_ROWS 6
 #define TILE_VECTORS 2
+#define WINOGRAD_ROWS 4
+#define WINOGRAD_FLOAT_PAIRS 4
+#define VECTOR_REGISTERS 16
 #define STEPS_TOGETHER 8 /* a step is short here, so a loop's own instructions would slow it by a tenth */
 #define INTERLEAVE_LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define INTERLEAVE_HIGH 4, 12, 5, 13, 6, 14, 7, 15
@@ -31,6 +34,11 @@ INLINE vec maximum(vec a, vec b)
 INLINE vec minimum(vec a, vec b)
 {
     return _mm256_min_ps(a, b);
+}
+
+INLINE vec square_root(vec x)
+{
+    return _mm256_sqrt_ps(x);
 }
 
 INLINE vec load_f16(const void *from)

@@ -7,10 +7,10 @@
 #include "device/cpu/x86_dots.h"
 
 /* The first instruction saturates, so rows need limited pairs. The second wraps. */
-INLINE ivec short_dot(ivec sums, ivec weights, ivec word)
+INLINE ivec short_dot(ivec sums, ivec weights, ivec values)
 {
     ivec products;
-    __asm__("vpmaddubsw %2, %3, %1; vpaddw %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(word), "x"(weights));
+    __asm__("vpmaddubsw %2, %3, %1; vpaddw %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(values), "x"(weights));
     return sums;
 }
 
@@ -18,7 +18,7 @@ INLINE ivec short_dot(ivec sums, ivec weights, ivec word)
 INLINE void sum_in_runs(integer_tile *sums, int rows, const char *a, const char *b, const tile_job *job,
                         const char **ahead)
 {
-    const char *starts = a + INTEGER_ROW_BYTES;
+    const char *starts = a + INT8_ROW_BYTES;
     EACH_ROW (r, rows)
         EACH_VECTOR (v)
             sums->at[r][v] = (ivec){0};
@@ -29,8 +29,8 @@ INLINE void sum_in_runs(integer_tile *sums, int rows, const char *a, const char 
             EACH_VECTOR (v)
                 short_sums.at[r][v] = splat_word(starts + (size_t)r * SHORT_SUM_ROW_BYTES);
         UNROLL
-        for (int word = 0; word < RUN_WORDS; word++, a += 4, b += (size_t)4 * TILE_COLS)
-            add_word(short_dot, &short_sums, rows, a, SHORT_SUM_ROW_BYTES, b);
+        for (int i = 0; i < RUN_WORDS; i++, a += 4, b += (size_t)4 * TILE_COLS)
+            add_step(short_dot, &short_sums, rows, a, SHORT_SUM_ROW_BYTES, b);
         __asm__("" : "+m"(*sums));
         EACH_ROW (r, rows)
             EACH_VECTOR (v)
@@ -38,10 +38,18 @@ INLINE void sum_in_runs(integer_tile *sums, int rows, const char *a, const char 
     }
 }
 
-INTEGER_PRODUCT(AVX2_INT16, dot_int16, 2);
-INTEGER_PRODUCT_FROM(AVX2_INT8, sum_in_runs, SHORT_SUM_ROW_BYTES, 4, .unsigned_weights = true, .limited_pairs = true,
+INT8_PRODUCT_FROM(AVX2_INT8, sum_in_runs, SHORT_SUM_ROW_BYTES, .unsigned_weights = true, .limited_pairs = true,
                      .short_sums = true, .words_together = 1);
-INTEGER_PRODUCT(AVX_VNNI_INT16, vnni_dot_int16, 2);
-INTEGER_PRODUCT(AVX_VNNI_INT8, vnni_dot_int8, 4, .unsigned_weights = true);
+INT8_PRODUCT(AVX_VNNI_INT8, vnni_dot_int8, .unsigned_weights = true);
+
+/* Without VNNI, a pair takes four instructions either way. Winograd's way has only one that needs a multiplier, so the
+ * processor finds them ports more easily. */
+INT16_WORDS(WORDS);
+PLAIN_TILE(PLAIN, dot_int16, false);
+WINOGRAD_TILE(PAIRED, dot_int16, false, 8);
+PLAIN_TILE(VNNI_PLAIN, vnni_dot_int16, false);
+WINOGRAD_TILE(VNNI_MIXED, vnni_dot_int16, false, 4);
+const product_kernel AVX2_INT16 = WORD_PRODUCT(PRECISION_INT16, &WORDS, &PLAIN, &PAIRED);
+const product_kernel AVX_VNNI_INT16 = WORD_PRODUCT(PRECISION_INT16, &WORDS, &VNNI_PLAIN, &VNNI_MIXED);
 
 #endif

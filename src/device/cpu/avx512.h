@@ -7,6 +7,9 @@
 #define LANES 16
 #define TILE_ROWS 12
 #define TILE_VECTORS 2
+#define WINOGRAD_ROWS 10
+#define WINOGRAD_FLOAT_PAIRS 5
+#define VECTOR_REGISTERS 32
 #define INTERLEAVE_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define INTERLEAVE_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 
@@ -30,6 +33,11 @@ INLINE vec maximum(vec a, vec b)
 INLINE vec minimum(vec a, vec b)
 {
     return _mm512_min_ps(a, b);
+}
+
+INLINE vec square_root(vec x)
+{
+    return _mm512_sqrt_ps(x);
 }
 
 INLINE vec load_f16(const void *from)

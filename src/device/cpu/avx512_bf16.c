@@ -45,11 +45,11 @@ INLINE void multiply_rows(int rows, const tile_job *job)
     tile_start(&sums, rows, TILE_VECTORS, job->sums, job->resume);
     for (int chunk = 0; chunk < job->chunks; chunk++, a += (size_t)rows * LANES) {
 #pragma GCC unroll 2
-        for (int word = 0; word < LANES; word++, b += TILE_COLS) {
+        for (int k = 0; k < LANES; k++, b += TILE_COLS) {
             ahead = prefetch_and_step(ahead, job->prefetch_bytes / LANES);
             vec weights[] = {load(b), load(b + LANES)};
             EACH_ROW (r, rows) {
-                vec values = splat(a[r * LANES + word]);
+                vec values = splat(a[r * LANES + k]);
                 EACH_VECTOR (v)
                     __asm__("vdpbf16ps %1, %2, %0" : "+v"(sums.at[r][v]) : "v"(values), "v"(weights[v]));
             }

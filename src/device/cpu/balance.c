@@ -6,7 +6,7 @@
  * Rows are normalised as the sizes are measured, so that a few large rows do not decide them.
  */
 #include "base/random.h"
-#include "device/cpu/kernels.h"
+#include "device/cpu/panels.h"
 
 /* Rows are summed in this many slabs, in a fixed order, whatever the number of threads. */
 enum { SLABS = 16, SAMPLE_ROWS = 256, SAMPLE_ROUNDS = 3, PARTIAL_SUMS = 16 };

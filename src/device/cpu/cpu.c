@@ -1,6 +1,7 @@
 /* The CPU back end. */
 #include "base/platform.h"
 #include "device/cpu/embed.h"
+#include "device/cpu/packed_keys.h"
 #include "device/cpu/weight_cache.h"
 
 typedef struct {
@@ -12,11 +13,13 @@ typedef struct {
     prepared base;
     const char **weights; /* by matrix id */
     const token_table *tokens;
+    key_store *key_stores; /* KEY_RUNS for each launch */
 } cpu_prepared;
 
 typedef struct {
     queue base;
     char *scratch;
+    word *packed_keys;
 } cpu_queue;
 
 static const option_spec OPTIONS[] = {
@@ -34,10 +37,23 @@ static const cpu_level *level_of(const device *d)
 const product_kernel *product_for(const device *d, const matrix *m)
 {
     const cpu_level *level = level_of(d);
+    if (level->products[precision_for_format(m->format)])
+        return level->products[precision_for_format(m->format)];
+    if (!level->kernels)
+        return NULL;
+    bool balanced = m->format == FORMAT_REARRANGED && level->kernels->balanced_products && m->type != DTYPE_F16;
+    return balanced ? &level->kernels->balanced_products[m->type] : &level->kernels->float_products[m->type];
+}
+
+static void describe_arithmetic(const cpu_level *level, device_info *info)
+{
+    info->linear_precisions = 0;
     for (int p = 0; p < PRECISION_COUNT; p++)
-        if (level->products[p] && format_for_precision((precision)p) == m->format)
-            return level->products[p];
-    return level->kernels ? &level->kernels->float_products[m->type] : NULL;
+        info->linear_precisions |= level->products[p] ? 1U << p : 0;
+    bool faster = level->kernels && INT16_BEATS_FLOATS;
+    info->attention_precisions = faster ? 1U << PRECISION_INT16 : 0;
+    info->auto_precision = faster ? PRECISION_INT16 : PRECISION_F32;
+    info->rearranges_floats = level->kernels && level->kernels->balanced_products && cpu_has_spare_adders();
 }
 
 static int list_as(const backend *b, device_info *found)
@@ -52,8 +68,7 @@ static int list_as(const backend *b, device_info *found)
         if (cpu_find_level(*name, &level))
             text_list(&levels, *name);
     cpu_find_level("auto", &level);
-    for (int p = 0; p < PRECISION_COUNT; p++)
-        found->linear_precisions |= level.products[p] ? 1U << p : 0;
+    describe_arithmetic(&level, found);
     snprintf(found->capabilities, sizeof found->capabilities, "%s", levels.s);
     return 1;
 }
@@ -85,9 +100,7 @@ static device *cpu_open(const device_info *info, const device_settings *settings
     int threads = pool_size(settings->threads);
     snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels", platform_cpu_name().s, threads,
              threads == 1 ? "" : "s", d->level.name);
-    own->linear_precisions = 0;
-    for (int p = 0; p < PRECISION_COUNT; p++)
-        own->linear_precisions |= d->level.products[p] ? 1U << p : 0;
+    describe_arithmetic(&d->level, own);
     return &d->base;
 }
 
@@ -97,7 +110,7 @@ static bool cpu_supports(device *d, const node *n, pirun_error *why)
         return true;
     if (has_narrow_values(n))
         return fail(why, PIRUN_UNSUPPORTED, "the CPU's kernels take float32 values only");
-    if (n->weights && n->weights->format != format_for_precision((precision)n->attr.precision))
+    if (n->weights && precision_for_format(n->weights->format) != (precision)n->attr.precision)
         return fail(why, PIRUN_UNSUPPORTED, "the CPU has no %s product for %s weights",
                     PRECISION_NAMES[n->attr.precision], FORMAT_NAMES[n->weights->format]);
     return true;
@@ -105,7 +118,7 @@ static bool cpu_supports(device *d, const node *n, pirun_error *why)
 
 static int cpu_variants(const device *d, const node *n)
 {
-    return n->op == OP_LINEAR && level_of(d)->kernels ? LINEAR_VARIANTS : 1;
+    return n->op == OP_LINEAR && level_of(d)->kernels ? linear_variants(product_for(d, n->weights)) : 1;
 }
 
 static size_t cpu_weight_bytes(const device *d, const matrix *m)
@@ -157,12 +170,17 @@ static size_t scratch_for(const device *d, const launch *l, const int *limits)
     return l->node->op == OP_ATTENTION ? attention_scratch(l, threads) : 0;
 }
 
-static size_t cpu_scratch_bytes(const device *d, const plan *layout)
+static size_t launch_scratch_bytes(const device *d, const plan *layout)
 {
     size_t most = 0;
     for (const launch *l = layout->launches; l < layout->launches + layout->launch_count; l++)
         most = l->device == d ? MAX(most, scratch_for(d, l, layout->graph->limits)) : most;
-    return most;
+    return ROUND_UP(most, CACHE_LINE);
+}
+
+static size_t cpu_scratch_bytes(const device *d, const plan *layout)
+{
+    return launch_scratch_bytes(d, layout) + plan_key_stores(layout, d, NULL) * sizeof(word);
 }
 
 static prepared *cpu_prepare(const device *d, const plan *layout, arena *memory, pirun_error *err)
@@ -170,6 +188,10 @@ static prepared *cpu_prepare(const device *d, const plan *layout, arena *memory,
     cpu_prepared *p = arena_copy(memory, &(cpu_prepared){.base = {d, layout}}, 1, sizeof *p, err);
     if (!p || !load_weights(p, memory, err))
         return NULL;
+    p->key_stores = arena_alloc(memory, (size_t)layout->launch_count * KEY_RUNS, sizeof *p->key_stores, err);
+    if (!p->key_stores)
+        return NULL;
+    plan_key_stores(layout, d, p->key_stores);
     for (const launch *l = layout->launches; l < layout->launches + layout->launch_count; l++) {
         if (l->device != d || l->node->op != OP_EMBED)
             continue;
@@ -191,7 +213,7 @@ static queue *cpu_open_queue(const prepared *p, float *host, bool replay, arena 
     char *scratch = q ? pages_alloc_in(memory, cpu_scratch_bytes(p->device, p->plan), err) : NULL;
     if (!scratch)
         return NULL;
-    *q = (cpu_queue){{p, host}, scratch};
+    *q = (cpu_queue){{p, host}, scratch, (word *)(scratch + launch_scratch_bytes(p->device, p->plan))};
     return &q->base;
 }
 
@@ -200,6 +222,15 @@ static operand resolve(const queue *q, view v, const int *variables)
     float *base = v.region == REGION_WORK ? q->host : (float *)q->prepared->plan->constants; /* these are only read */
     return v.cols == 0 ? (operand){0}
                        : (operand){base + v.offset, (size_t)v.stride, extent_value(v.rows, variables), v.cols, v.type};
+}
+
+/* One of the largest products takes a third of a second, and a corner of it shows as well which variant is fastest. */
+static void shorten_for_trial(cpu_call *call)
+{
+    enum { TRIAL_ROWS = 600, TRIAL_OUTPUTS = 1024 };
+    call->trial = true;
+    call->out.rows = MIN(call->out.rows, TRIAL_ROWS);
+    call->out.cols = MIN(call->out.cols, TRIAL_OUTPUTS);
 }
 
 static bool run_launch(const cpu_queue *q, const launch *l, const int *variables, pirun_error *err)
@@ -213,9 +244,13 @@ static bool run_launch(const cpu_queue *q, const launch *l, const int *variables
                      .variant = l->variant,
                      .kernels = level_of(d)->kernels,
                      .threads = d->settings.threads,
-                     .scratch = q->scratch};
+                     .scratch = q->scratch,
+                     .stores = p->key_stores + (l - p->base.plan->launches) * KEY_RUNS,
+                     .packed_keys = q->packed_keys};
     for (int slot = 0; slot < NODE_MAX_INPUTS; slot++)
         call.in[slot] = resolve(&q->base, l->in[slot], variables);
+    if (l->trial && m)
+        shorten_for_trial(&call);
 
     if (l->node->op == OP_EMBED)
         return embed_run(&call, p->tokens, err);
@@ -224,7 +259,7 @@ static bool run_launch(const cpu_queue *q, const launch *l, const int *variables
     else if (m)
         linear_run(&call, product_for(d, m));
     else if (l->node->op == OP_ATTENTION)
-        attention_run(&call);
+        attention_run(&call, l->node->attr.precision == PRECISION_INT16 ? level_of(d)->products[PRECISION_INT16] : NULL);
     else
         rows_run(&call);
     return true;

@@ -16,10 +16,10 @@ static uint64_t hash_row(const char *row, size_t size)
     size_t at = 0;
     for (; at + sizeof lanes <= size; at += sizeof lanes) {
         for (int i = 0; i < COUNT_OF(lanes); i++) {
-            uint64_t word;
-            memcpy(&word, row + at + i * sizeof word, sizeof word);
-            word = (lanes[i] ^ word) * 0x9E3779B97F4A7C15ULL;
-            lanes[i] = word ^ word >> 32;
+            uint64_t bits;
+            memcpy(&bits, row + at + i * sizeof bits, sizeof bits);
+            bits = (lanes[i] ^ bits) * 0x9E3779B97F4A7C15ULL;
+            lanes[i] = bits ^ bits >> 32;
         }
     }
     return hash_bytes(hash_bytes(HASH_START, lanes, sizeof lanes), row + at, size - at);

@@ -38,6 +38,12 @@ static int list_vector_levels(cpu_level *levels)
     return count;
 }
 
+bool cpu_has_spare_adders(void)
+{
+    /* Compilers name only the families that they know, so the older ones are ruled out. */
+    return __builtin_cpu_is("amd") && !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+}
+
 #elif defined(__aarch64__)
 
 static int list_vector_levels(cpu_level *levels)
@@ -59,6 +65,13 @@ static int list_vector_levels(cpu_level *levels)
     return 0;
 }
 
+#endif
+
+#ifndef __x86_64__
+bool cpu_has_spare_adders(void)
+{
+    return false;
+}
 #endif
 
 bool cpu_find_level(const char *name, cpu_level *level)

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "device/backend.h"
+#include "device/cpu/words.h"
 #include "graph/segment.h"
 
 enum { CACHE_LINE = 64, TILE_MAX_ROWS = 12, TILE_MAX_COLS = 32 };
@@ -38,12 +39,18 @@ typedef struct {
     const kernel_set *kernels;
     pool *threads;
     char *scratch; /* as much as the operation asked for, on a cache line */
+    bool trial;    /* a product may stop short along the depth */
+
+    /* For attention in 16 bits: the launch's two stores, and the room that they are in. */
+    const struct key_store *stores;
+    word *packed_keys;
 } cpu_call;
 
 /* ---- Matrix products ----
  *
  * Weights are packed in panels of `tile_cols` outputs, and rows in tiles of at most `tile_rows`. Both are laid out
  * along the depth in chunks of `chunk` values, so that any run of chunks is contiguous. The last is padded with zeros.
+ * Word products have spans instead, and fill in only `tile_cols`, `precision`, `words` and `tiles`.
  */
 
 typedef struct {
@@ -63,11 +70,14 @@ typedef struct product_kernel {
     /* `values` is [tile_cols][chunk], with `stride` bytes to a row: in the stored type for a float32 product, else
      * floats. */
     void (*pack_panel_chunk)(const void *values, size_t stride, char *into);
-    /* Packs a row as row `index` of a tile of `rows`. Integer products multiply it by `balance` first. */
+    /* Packs a row as row `index` of a tile of `rows`. 8-bit products multiply it by `balance` first. */
     void (*pack_row)(const float *x, const float *balance, int depth, int index, int rows, char *tile);
     void (*multiply)(const tile_job *job);
     precision precision;
-    const struct integer_format *format; /* NULL unless it multiplies integers */
+    const struct int8_format *format; /* NULL in the other precisions */
+
+    const word_format *words;
+    const word_tile *tiles[2]; /* the second, if there is one, is Winograd's and gives the same sums */
 } product_kernel;
 
 /* What becomes of one row of sums, across some panels. For a gated product each panel is half gate, half up. */
@@ -93,17 +103,21 @@ typedef struct {
     const float *k, *v;
     size_t k_stride, v_stride;
     int count;
+    word *packed; /* in 16 bits; see packed_keys.h */
 } key_run;
+
+enum { KEY_RUNS = 2 }; /* the past, then its own */
 
 typedef struct {
     const float *queries[TILE_MAX_COLS];
     float *outs[TILE_MAX_COLS];
     int query_count, head_size;
-    key_run runs[2]; /* the past, then its own */
+    key_run runs[KEY_RUNS];
+    const word_tile *tile; /* in 16 bits */
     operand mask;
     bool causal;
     int places[TILE_MAX_COLS]; /* of the queries in their segment */
-    float *scratch; /* (KEY_BLOCK + 2 head_size) * tile_cols floats, and a little more; see attention_scratch */
+    float *scratch; /* see attention_scratch */
 } attention_job;
 
 /* ---- The rest go row by row ---- */
@@ -122,7 +136,11 @@ struct kernel_set {
     row_fn *rows[OP_COUNT];
     void (*finish)(const epilogue *e);
     void (*attend)(const attention_job *job);
-    const product_kernel *float_products; /* by stored type */
+    void (*attend_in_int16)(const attention_job *job);
+    void (*pack_keys)(const key_run *run, int head_size, const word_tile *how);
+    void (*pack_values)(const key_run *run, int head_size, const word_tile *how);
+    const product_kernel *float_products;    /* by stored type */
+    const product_kernel *balanced_products; /* float32 as a word product, for weights in f32 and bf16; may be NULL */
 };
 
 extern const kernel_set AVX2_KERNELS, AVX512_KERNELS, NEON_KERNELS;
@@ -139,8 +157,24 @@ typedef struct {
 
 extern const char *const CPU_LEVEL_NAMES[];
 
+/* NEON multiplies no more 16-bit values at a time than it does floats. */
+#ifdef __x86_64__
+enum { INT16_BEATS_FLOATS = true };
+#else
+enum { INT16_BEATS_FLOATS = false };
+#endif
+
 /* The named level, or for "auto" the best. False if this processor lacks it. */
 bool cpu_find_level(const char *name, cpu_level *level);
+
+/* Whether vector additions have ports of their own, as from Zen 3 on. Only then is Winograd's way sure to gain. */
+bool cpu_has_spare_adders(void);
+
+/* The tile that a word product takes unless the tuner finds better. */
+static inline const word_tile *usual_tile(const product_kernel *product)
+{
+    return product->tiles[product->tiles[1] && cpu_has_spare_adders()];
+}
 
 /* cpu.c. NULL for the scalar reference. A format that the processor lacks stays as stored, and runs in float32. */
 const product_kernel *product_for(const device *d, const matrix *m);
@@ -149,38 +183,14 @@ const product_kernel *product_for(const device *d, const matrix *m);
 void reference_run(const cpu_call *call);
 size_t reference_scratch(const launch *l, int threads);
 
-/* linear.c, attention.c and rows.c */
+/* linear.c takes any product, and hands word products to linear_spans.c. */
 void linear_run(const cpu_call *call, const product_kernel *product);
 size_t linear_scratch(const launch *l, const product_kernel *product, const int *limits, int threads);
-enum { LINEAR_VARIANTS = 4 };
-void attention_run(const cpu_call *call);
+int linear_variants(const product_kernel *product);
+
+/* attention.c. `int16` is NULL for float32. */
+void attention_run(const cpu_call *call, const product_kernel *int16);
 size_t attention_scratch(const launch *l, int threads);
+
+/* rows.c */
 void rows_run(const cpu_call *call);
-
-/* pack.c. Without a product kernel, weights are copied as they are. */
-size_t packed_bytes(const matrix *m, const product_kernel *product);
-bool pack_matrix(const matrix *m, const product_kernel *product, pool *threads, char *into, pirun_error *err);
-
-/* balance.c: a factor for each column that evens the matrix out. Integer products divide the weights by it and multiply
- * the rows by it, and keep it after their panels. */
-bool find_balance(const matrix_reader *reader, pool *threads, float *balance, pirun_error *err);
-
-enum { READ_COLS = 256 }; /* a multiple of every kernel's chunk */
-
-/* READ_COLS values of a row as floats, with zeros past its end. */
-void read_floats(const matrix_reader *reader, int row, int col, float *restrict into);
-
-static inline int panel_outputs(const matrix *m, const product_kernel *product)
-{
-    return m->gated ? product->tile_cols / 2 : product->tile_cols;
-}
-
-static inline int panel_count(const matrix *m, const product_kernel *product)
-{
-    return CEIL_DIV(m->gated ? m->rows / 2 : m->rows, panel_outputs(m, product));
-}
-
-static inline size_t panel_bytes(const matrix *m, const product_kernel *product)
-{
-    return (size_t)CEIL_DIV(m->cols, product->chunk) * (size_t)product->panel_chunk_bytes;
-}

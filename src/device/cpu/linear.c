@@ -5,40 +5,29 @@
  * panels. Each sum runs along the depth in order whatever the blocking, so every variant and thread count gives the
  * same bits.
  */
-#include "device/cpu/kernels.h"
+#include "device/cpu/linear_tasks.h"
 
 static const struct blocking {
     int slice_bytes; /* of one packed row */
     int group_cols;
-} BLOCKINGS[LINEAR_VARIANTS] = {{2048, 256}, {1024, 256}, {1024, 512}, {2048, 128}};
+} BLOCKINGS[] = {{2048, 256}, {1024, 256}, {1024, 512}, {2048, 128}};
 
-enum { BAND_MAX_ROWS = 600, GROUP_MAX_COLS = 512, PARALLEL_PACK_FLOATS = 16384 };
+enum { GROUP_MAX_COLS = 512 };
 
 typedef struct {
     const cpu_call *call;
     const product_kernel *product;
     int chunks, slices;
-    int row_pairs, tiles, bands;
-    int panels, groups;
+    int row_pairs;
+    linear_tasks tasks;
     size_t panel_bytes;
     char *packed_rows, *sums;
 } product_work;
 
-typedef struct {
-    int first, count;
-} range;
-
-/* Part `index` of `total` things cut into `parts` that differ by at most one. */
-static range share(int total, int parts, int index)
-{
-    int first = (int)((int64_t)total * index / parts);
-    return (range){first, (int)((int64_t)total * (index + 1) / parts) - first};
-}
-
 /* Tiles are even and nearly equal, so none is too short to keep the multipliers busy. */
 static range tile_rows(const product_work *w, int tile)
 {
-    range pairs = share(w->row_pairs, w->tiles, tile);
+    range pairs = share(w->row_pairs, w->tasks.tiles, tile);
     return (range){2 * pairs.first, 2 * pairs.count};
 }
 
@@ -61,6 +50,8 @@ static size_t worker_sums_bytes(int rows)
 
 size_t linear_scratch(const launch *l, const product_kernel *product, const int *limits, int threads)
 {
+    if (product->words)
+        return span_scratch(l, product, limits, threads);
     int rows = extent_value(l->out.rows, limits);
     return packed_rows_bytes(rows, l->in[0].cols, product) + (size_t)threads * worker_sums_bytes(rows);
 }
@@ -70,10 +61,10 @@ static void pack_pair(const void *job, int pair, int worker)
     (void)worker;
     const product_work *w = job;
     const operand *x = &w->call->in[0];
-    const float *balance = (const float *)((const char *)w->call->weights + (size_t)w->panels * w->panel_bytes);
-    range rows = tile_rows(w, (int)(((int64_t)(pair + 1) * w->tiles - 1) / w->row_pairs)); /* the inverse of share */
+    const float *balance = balance_of(w->call, w->product);
+    range rows = tile_rows(w, share_of(w->row_pairs, w->tasks.tiles, pair));
     for (int row = 2 * pair; row < 2 * pair + 2; row++) /* an odd last row is packed twice */
-        w->product->pack_row(row_at(x, MIN(row, x->rows - 1)), balance, x->cols, row - rows.first, rows.count,
+        w->product->pack_row(row_at(x, MIN(row, x->rows - 1)), balance, used_depth(w->call), row - rows.first, rows.count,
                              packed_tile(w, rows, 0));
 }
 
@@ -81,31 +72,6 @@ static const char *panel_at(const product_work *w, int panel, int chunk)
 {
     return (const char *)w->call->weights + (size_t)panel * w->panel_bytes +
            (size_t)chunk * (size_t)w->product->panel_chunk_bytes;
-}
-
-static const float *from_col(const float *row, int col)
-{
-    return row ? row + col : NULL;
-}
-
-/* `sums` holds the tile's panels one after another. */
-static void finish_tile(const product_work *w, range rows, range panels, const float *sums)
-{
-    const cpu_call *call = w->call;
-    int outputs = panel_outputs(call->node->weights, w->product), col = panels.first * outputs;
-    size_t tile_cols = (size_t)w->product->tile_cols;
-    for (int i = 0, row = rows.first; i < rows.count && row < call->out.rows; i++, row++)
-        call->kernels->finish(&(epilogue){
-            .sums = sums + (size_t)i * tile_cols,
-            .panel_stride = (size_t)rows.count * tile_cols,
-            .bias = from_col(call->in[LINEAR_BIAS].data, col),
-            .gain = from_col(repeated_row(&call->in[LINEAR_GAIN], row), col),
-            .residual = from_col(repeated_row(&call->in[LINEAR_RESIDUAL], row), col),
-            .out = row_at(&call->out, row) + col,
-            .count = MIN(panels.count * outputs, call->out.cols - col),
-            .activation = call->node->attr.activation,
-            .gated = call->node->attr.gated,
-        });
 }
 
 /* One slice of a task. Meanwhile its tiles fetch the weights of the next slice, or of the next task's first. */
@@ -126,12 +92,12 @@ static void multiply_slice(const product_work *w, range tiles, range panels, int
         for (int p = 0; p < panels.count; p++) {
             job.b = panel_at(w, panels.first + p, chunks.first);
             job.sums = all_sums + (size_t)p * (size_t)rows.count * tile_cols;
-            job.prefetch_bytes = fetches && (!last || panels.first + panels.count + p < w->panels) ? step : 0;
+            job.prefetch_bytes = fetches && (!last || panels.first + panels.count + p < w->tasks.panels) ? step : 0;
             job.prefetch = job.prefetch_bytes ? ahead + (size_t)p * w->panel_bytes + fetched : job.b;
             w->product->multiply(&job);
         }
         if (last)
-            finish_tile(w, rows, panels, all_sums);
+            finish_rows(w->call, w->product, rows, panels, (sums_layout){all_sums, tile_cols, (size_t)rows.count * tile_cols});
         if (w->slices > 1)
             all_sums += (size_t)panels.count * (size_t)rows.count * tile_cols;
     }
@@ -140,45 +106,38 @@ static void multiply_slice(const product_work *w, range tiles, range panels, int
 static void multiply_task(const void *job, int task, int worker)
 {
     const product_work *w = job;
-    range tiles = share(w->tiles, w->bands, task / w->groups), panels = share(w->panels, w->groups, task % w->groups);
+    range tiles = task_tiles(&w->tasks, task), panels = task_panels(&w->tasks, task);
     float *sums = (float *)(w->sums + (size_t)worker * worker_sums_bytes(w->call->out.rows));
     for (int slice = 0; slice < w->slices; slice++)
         multiply_slice(w, tiles, panels, slice, sums);
 }
 
-/* Tasks come in a multiple of the threads. Rows are cut further only when there are too few panels to go round. */
-static void choose_tasks(product_work *w, const struct blocking *blocking, int threads)
-{
-    int groups = CEIL_DIV(w->panels, blocking->group_cols / w->product->tile_cols);
-    w->groups = MIN(ROUND_UP(groups, threads), w->panels);
-    w->bands = CEIL_DIV(w->tiles, BAND_MAX_ROWS / w->product->tile_rows);
-    if (w->panels < 4 * threads && w->tiles >= 4) {
-        w->groups = CEIL_DIV(w->panels, w->panels * (w->tiles / 2) >= 8 * threads ? 2 : 1);
-        w->bands = MAX(w->bands, MIN(CEIL_DIV(4 * threads, w->groups), w->tiles / 2));
-    }
-}
-
-void linear_run(const cpu_call *call, const product_kernel *product)
+static void chunk_run(const cpu_call *call, const product_kernel *product)
 {
     const matrix *m = call->node->weights;
     const struct blocking *blocking = &BLOCKINGS[call->variant];
     int rows = call->out.rows;
     product_work w = {call,
                       product,
-                      .chunks = CEIL_DIV(m->cols, product->chunk),
+                      .chunks = CEIL_DIV(used_depth(call), product->chunk),
                       .row_pairs = CEIL_DIV(rows, 2),
-                      .panels = panel_count(m, product),
+                      .tasks.panels = used_panels(call, product),
                       .panel_bytes = panel_bytes(m, product),
                       .packed_rows = call->scratch,
                       .sums = call->scratch + packed_rows_bytes(rows, m->cols, product)};
     w.slices = CEIL_DIV(w.chunks, CEIL_DIV(blocking->slice_bytes, product->row_chunk_bytes));
-    w.tiles = CEIL_DIV(2 * w.row_pairs, product->tile_rows);
-    choose_tasks(&w, blocking, pool_size(call->threads));
+    w.tasks.tiles = CEIL_DIV(2 * w.row_pairs, product->tile_rows);
+    choose_tasks(&w.tasks, BAND_MAX_ROWS / product->tile_rows, blocking->group_cols / product->tile_cols, pool_size(call->threads));
+    run_packing(call, pack_pair, &w, w.row_pairs);
+    pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
+}
 
-    if ((size_t)rows * (size_t)m->cols >= PARALLEL_PACK_FLOATS)
-        pool_run(call->threads, pack_pair, &w, w.row_pairs);
-    else
-        for (int pair = 0; pair < w.row_pairs; pair++)
-            pack_pair(&w, pair, 0);
-    pool_run(call->threads, multiply_task, &w, w.bands * w.groups);
+void linear_run(const cpu_call *call, const product_kernel *product)
+{
+    (product->words ? span_run : chunk_run)(call, product);
+}
+
+int linear_variants(const product_kernel *product)
+{
+    return product->words ? span_variants(product) : COUNT_OF(BLOCKINGS);
 }

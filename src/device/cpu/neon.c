@@ -4,10 +4,10 @@
 
 #include "device/cpu/neon.h"
 
-#include "device/cpu/vector_attention.h"
+#include "device/cpu/vector_attention_int16.h"
 #include "device/cpu/vector_linear.h"
 #include "device/cpu/vector_rows.h"
 
-const kernel_set NEON_KERNELS = {TILE_COLS, ROW_KERNELS, finish, attend, FLOAT_PRODUCTS};
+const kernel_set NEON_KERNELS = {TILE_COLS, ROW_KERNELS, finish, attend, attend_in_int16, pack_keys, pack_values, FLOAT_PRODUCTS};
 
 #endif

@@ -7,6 +7,7 @@
 #define LANES 4
 #define TILE_ROWS 6
 #define TILE_VECTORS 4
+#define VECTOR_REGISTERS 32
 #define INTERLEAVE_LOW 0, 4, 1, 5
 #define INTERLEAVE_HIGH 2, 6, 3, 7
 
@@ -30,6 +31,11 @@ INLINE vec maximum(vec a, vec b)
 INLINE vec minimum(vec a, vec b)
 {
     return vminq_f32(a, b);
+}
+
+INLINE vec square_root(vec x)
+{
+    return vsqrtq_f32(x);
 }
 
 INLINE vec load_f16(const void *from)

@@ -1,5 +1,7 @@
 /* Packs weights into panels, once, as they are read from the checkpoint. */
-#include "device/cpu/kernels.h"
+#include "device/cpu/panels.h"
+
+#include <math.h>
 
 typedef struct {
     const matrix *matrix;
@@ -11,12 +13,12 @@ typedef struct {
 
 static size_t balance_bytes(const matrix *m, const product_kernel *product)
 {
-    return product->format ? (size_t)ROUND_UP(m->cols, READ_COLS) * sizeof(float) : 0;
+    return is_balanced(product) ? (size_t)ROUND_UP(m->cols, READ_COLS) * sizeof(float) : 0;
 }
 
 size_t packed_bytes(const matrix *m, const product_kernel *product)
 {
-    size_t size = product ? (size_t)panel_count(m, product) * panel_bytes(m, product) + balance_bytes(m, product)
+    size_t size = product ? balance_offset(m, product) + balance_bytes(m, product)
                           : matrix_bytes(m);
     return ROUND_UP(size, CACHE_LINE);
 }
@@ -65,7 +67,7 @@ static void read_lane(const pack_work *w, int row, int col, float *restrict into
         multiply_lane(into, w->inverse_balance + col);
 }
 
-static void pack_panel(const void *job, int panel, int worker)
+static void pack_chunks(const void *job, int panel, int worker)
 {
     (void)worker;
     const pack_work *w = job;
@@ -83,18 +85,53 @@ static void pack_panel(const void *job, int panel, int worker)
     }
 }
 
+/* Returns the column's scale. */
+static float encode_lane(const pack_work *w, int row, span s, word *into)
+{
+    _Alignas(CACHE_LINE) float values[2 * SPAN_WORDS];
+    if (row < 0)
+        memset(values, 0, sizeof values);
+    for (int col = 0; row >= 0 && col < s.cols; col += READ_COLS)
+        read_floats(&w->reader, row, s.first_col + col, values + col);
+    const word_format *format = w->product->words;
+    return format->encode(values, w->inverse_balance + s.first_col, s.cols, LINE_WORDS, into) / format->rotation_gain;
+}
+
+static void pack_spans(const void *job, int panel, int worker)
+{
+    (void)worker;
+    enum { STRIDE = SPAN_WORDS + LINE_WORDS }; /* padded, or a column would share a few cache sets */
+    const pack_work *w = job;
+    const product_kernel *product = w->product;
+    _Alignas(CACHE_LINE) word columns[TILE_MAX_COLS][STRIDE];
+    for (int index = 0; index < span_count(w->matrix->cols, product->words); index++) {
+        span s = span_at(w->matrix->cols, product->words, index);
+        float *scales = (float *)(w->into + (size_t)panel * panel_bytes(w->matrix, product) + span_offset(s, product));
+        for (int lane = 0; lane < product->tile_cols; lane++)
+            scales[lane] = encode_lane(w, source_row(w, panel, lane), s, columns[lane]);
+        product->words->make_panel(columns[0], STRIDE, s.lines, scales + product->tile_cols);
+    }
+}
+
+static bool prepare_balance(pack_work *w, pool *threads, arena *memory, pirun_error *err)
+{
+    float *balance = (float *)(w->into + balance_offset(w->matrix, w->product));
+    w->inverse_balance = arena_alloc(memory, balance_bytes(w->matrix, w->product), 1, err);
+    if (!w->inverse_balance || !find_balance(&w->reader, threads, balance, err))
+        return false;
+    for (int i = 0; i < w->matrix->cols; i++) {
+        if (w->product->precision == PRECISION_F32 && isfinite(balance[i]))
+            balance[i] = power_of_two_below(balance[i]); /* so that neither operand is rounded */
+        w->inverse_balance[i] = balance[i] == 0 ? 0 : 1 / balance[i];
+    }
+    return true;
+}
+
 static bool pack_panels(pack_work *w, pool *threads, arena *memory, pirun_error *err)
 {
-    int panels = panel_count(w->matrix, w->product);
-    if (w->product->format) {
-        float *balance = (float *)(w->into + (size_t)panels * panel_bytes(w->matrix, w->product));
-        w->inverse_balance = arena_alloc(memory, balance_bytes(w->matrix, w->product), 1, err);
-        if (!w->inverse_balance || !find_balance(&w->reader, threads, balance, err))
-            return false;
-        for (int i = 0; i < w->matrix->cols; i++)
-            w->inverse_balance[i] = balance[i] == 0 ? 0 : 1 / balance[i];
-    }
-    pool_run(threads, pack_panel, w, panels);
+    if (is_balanced(w->product) && !prepare_balance(w, threads, memory, err))
+        return false;
+    pool_run(threads, w->product->words ? pack_spans : pack_chunks, w, panel_count(w->matrix, w->product));
     return true;
 }
 

@@ -18,7 +18,7 @@
 
 #define KERNEL static ATTRIBUTES
 #define INLINE static inline __attribute__((always_inline, unused)) ATTRIBUTES
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -30,6 +30,7 @@ INLINE vec splat(float x);
 INLINE vec multiply_add(vec a, vec b, vec c); /* rounded once */
 INLINE vec maximum(vec a, vec b);             /* NaN if `b` is */
 INLINE vec minimum(vec a, vec b);             /* likewise */
+INLINE vec square_root(vec x);
 INLINE vec load_f16(const void *from);
 
 INLINE vec load(const void *from)
@@ -92,6 +93,19 @@ INLINE vec exponential(vec x)
     series = multiply_add(series, r, splat(1));
     vec power = (vec)(((uvec)shifted + 127) << 23);
     return (vec)((ivec)(series * power) & ~(x < -60));
+}
+
+/* The same for x <= 0, but only good to 4e-6, which is enough for what is then rounded to 16 bits. It keeps NaN. */
+INLINE vec rough_exponential(vec x)
+{
+    const float to_integer = 0x1.8p23F + 127; /* which also adds the exponent's bias */
+    vec power = maximum(splat(-86), x * 1.44269504F);
+    vec shifted = power + to_integer, r = power - (shifted - to_integer);
+    vec series = multiply_add(splat(0.00957010F), r, splat(0.05591786F));
+    series = multiply_add(series, r, splat(0.24024745F));
+    series = multiply_add(series, r, splat(0.69312181F));
+    series = multiply_add(series, r, splat(0.99999926F));
+    return series * (vec)((uvec)shifted << 23);
 }
 
 /* x sigmoid(y), with a sigmoid of exactly 0 where it is too small to matter. An infinite x gives no finite result. */

@@ -5,7 +5,7 @@
  * are TILE_COLS wide: the queries [head_size], the results [head_size] and a block's scores [KEY_BLOCK]. */
 #pragma once
 
-#include "device/cpu/vector_tile.h"
+#include "device/cpu/vector_rotate.h"
 
 #include <float.h>
 #include <math.h>
@@ -62,6 +62,8 @@ typedef struct {
     bool half; /* only the first half of the lanes have queries */
     int keys_done;
     vec largest[TILE_VECTORS], totals[TILE_VECTORS];
+    vec shrinks[TILE_VECTORS];                                 /* for what was summed before the latest block */
+    vec block_peaks[TILE_VECTORS], block_totals[TILE_VECTORS]; /* of that block's weights */
 } running_softmax;
 
 KERNEL void score_keys(const running_softmax *s, const key_run *block)
@@ -94,9 +96,9 @@ KERNEL void hide_later_keys(const running_softmax *s, int first, int count)
 }
 
 /* Two chains, since each maximum waits for the one before. */
-INLINE vec largest_score(float *scores, int count, int v, vec so_far)
+INLINE vec largest_score(float *scores, int count, int v)
 {
-    vec even = so_far, odd = load(tile_cell(scores, count - 1, v));
+    vec even = load(tile_cell(scores, count - 1, v)), odd = even;
     for (int key = 0; key + 1 < count; key += 2) {
         even = maximum(even, load(tile_cell(scores, key, v)));
         odd = maximum(odd, load(tile_cell(scores, key + 1, v)));
@@ -104,30 +106,55 @@ INLINE vec largest_score(float *scores, int count, int v, vec so_far)
     return maximum(even, odd);
 }
 
-/* Turns a block's scores into weights that are not yet divided by their totals. */
-KERNEL void weigh_keys(running_softmax *s, int count)
+INLINE int used_vectors(const running_softmax *s)
 {
-    float *scores = s->scores, *results = s->results;
-    int summed_rows = s->keys_done > 0 ? s->job->head_size : 0;
-    for (int v = 0; v < (s->half ? TILE_VECTORS / 2 : TILE_VECTORS); v++) {
-        vec largest = largest_score(scores, count, v, s->largest[v]);
-        vec shrink = exponential(s->largest[v] - largest);
-        for (int row = 0; row < summed_rows; row++)
-            store(tile_cell(results, row, v), load(tile_cell(results, row, v)) * shrink);
-        vec total = splat(0);
+    return s->half ? TILE_VECTORS / 2 : TILE_VECTORS;
+}
+
+/* Turns a block's scores into weights that are not yet divided by their totals. */
+INLINE void weigh_keys_with(running_softmax *s, int count, vec exp_of(vec))
+{
+    float *scores = s->scores;
+    for (int v = 0; v < used_vectors(s); v++) {
+        vec peak = largest_score(scores, count, v), largest = maximum(s->largest[v], peak), total = splat(0);
+#pragma GCC unroll 2
         for (int key = 0; key < count; key++) {
-            vec weight = exponential(load(tile_cell(scores, key, v)) - largest);
+            vec weight = exp_of(load(tile_cell(scores, key, v)) - largest);
             store(tile_cell(scores, key, v), weight);
             total += weight;
         }
+        s->shrinks[v] = exponential(s->largest[v] - largest);
+        s->block_peaks[v] = exp_of(peak - largest);
+        s->block_totals[v] = total;
         s->largest[v] = largest;
-        s->totals[v] = multiply_add(s->totals[v], shrink, total);
+        s->totals[v] = multiply_add(s->totals[v], s->shrinks[v], total);
     }
+}
+
+KERNEL void weigh_keys(running_softmax *s, int count)
+{
+    weigh_keys_with(s, count, exponential);
+}
+
+KERNEL void shrink_results(const running_softmax *s)
+{
+    float *results = s->results;
+    int rows = s->keys_done > 0 ? s->job->head_size : 0;
+    for (int v = 0; v < used_vectors(s); v++) {
+        vec shrink = s->shrinks[v];
+        for (int row = 0; row < rows; row++)
+            store(tile_cell(results, row, v), load(tile_cell(results, row, v)) * shrink);
+    }
+}
+
+INLINE int keys_seen(const attention_job *job, const key_run *run, bool causal)
+{
+    return causal ? MIN(run->count, job->places[job->query_count - 1] + 1) : run->count;
 }
 
 KERNEL void attend_to_run(running_softmax *s, const key_run *run, bool causal)
 {
-    int seen = causal ? MIN(run->count, s->job->places[s->job->query_count - 1] + 1) : run->count;
+    int seen = keys_seen(s->job, run, causal);
     for (int first = 0; first < seen; first += KEY_BLOCK) {
         key_run block = *run;
         block.k += (size_t)first * run->k_stride;
@@ -138,25 +165,9 @@ KERNEL void attend_to_run(running_softmax *s, const key_run *run, bool causal)
         if (causal)
             hide_later_keys(s, first, block.count);
         weigh_keys(s, block.count);
+        shrink_results(s);
         mix_values(s, &block);
         s->keys_done += block.count;
-    }
-}
-
-/* Interleaving the two halves of a square, log2(LANES) times over, transposes it. */
-INLINE void transpose(vec *square)
-{
-    UNROLL
-    for (int round = 1; round < LANES; round *= 2) {
-        vec next[LANES];
-        UNROLL
-        for (size_t i = 0; i < LANES / 2; i++) {
-            next[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], INTERLEAVE_LOW);
-            next[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], INTERLEAVE_HIGH);
-        }
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            square[i] = next[i];
     }
 }
 
@@ -191,15 +202,20 @@ KERNEL void scatter_results(const attention_job *job, float *results, const vec 
     }
 }
 
-KERNEL void attend(const attention_job *job)
+INLINE running_softmax start_softmax(const attention_job *job, bool half)
 {
-    running_softmax s = {job, .queries = job->scratch, .half = job->query_count <= TILE_COLS / 2};
+    running_softmax s = {job, .queries = job->scratch, .half = half};
     s.results = tile_cell(s.queries, ROUND_UP(job->head_size, LANES), 0);
     s.scores = tile_cell(s.results, job->head_size, 0);
     EACH_VECTOR (v)
         s.largest[v] = splat(-FLT_MAX); /* finite, so that a block of hidden keys gives zeros */
-
     gather_queries(job, s.queries);
+    return s;
+}
+
+KERNEL void attend(const attention_job *job)
+{
+    running_softmax s = start_softmax(job, job->query_count <= TILE_COLS / 2);
     attend_to_run(&s, &job->runs[0], false);
     attend_to_run(&s, &job->runs[1], job->causal);
     scatter_results(job, s.results, s.totals);

@@ -3,7 +3,7 @@
 
 #include "base/platform.h"
 #include "base/random.h"
-#include "device/cpu/kernels.h"
+#include "device/cpu/panels.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -31,7 +31,7 @@ static uint64_t hash_matrix(uint64_t hash, const matrix *m)
 /* Packs a small matrix of the same kind, so that any change to the kernels' layout changes the key. */
 static uint64_t hash_layout(uint64_t hash, const matrix *like, const product_kernel *product, pool *threads)
 {
-    enum { ROWS = 2 * TILE_MAX_COLS + 6, COLS = READ_COLS + 3 };
+    enum { ROWS = 2 * TILE_MAX_COLS + 6, COLS = 4 * SPAN_WORDS + 3 };
     arena memory = {0};
     pirun_error err;
     uint16_t *values = arena_alloc(&memory, (size_t)ROWS * COLS, sizeof(float), &err);
@@ -83,9 +83,9 @@ static void checksum_block(const void *job, int block, int worker)
     for (const char *at = work->data + start; at < work->data + end;) {
 #pragma GCC unroll 8
         for (int i = 0; i < CHAINS; i++, at += sizeof(uint64_t)) {
-            uint64_t word;
-            memcpy(&word, at, sizeof word);
-            uint64_t mixed = (chains[i] ^ word) * 0x9E3779B97F4A7C15ULL;
+            uint64_t bits;
+            memcpy(&bits, at, sizeof bits);
+            uint64_t mixed = (chains[i] ^ bits) * 0x9E3779B97F4A7C15ULL;
             chains[i] = mixed << 29 | mixed >> 35;
         }
     }

@@ -2,7 +2,8 @@
  * between registers at every step. */
 #pragma once
 
-#include "device/cpu/vector_integer.h"
+#include "device/cpu/vector_int8.h"
+#include "device/cpu/vector_spans.h"
 
 #if LANES == 16
 #define REGISTER "v"
@@ -12,23 +13,23 @@
 #define ENCODING "%{vex%} " /* the form that needs AVX-VNNI, not AVX-512 */
 #endif
 
-INLINE ivec dot_int16(ivec sums, ivec weights, ivec word)
+INLINE ivec dot_int16(ivec sums, ivec weights, ivec values)
 {
     ivec products;
     __asm__("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0"
             : "+" REGISTER(sums), "=&" REGISTER(products)
-            : REGISTER(word), REGISTER(weights));
+            : REGISTER(values), REGISTER(weights));
     return sums;
 }
 
-INLINE ivec vnni_dot_int16(ivec sums, ivec weights, ivec word)
+INLINE ivec vnni_dot_int16(ivec sums, ivec weights, ivec values)
 {
-    __asm__(ENCODING "vpdpwssd %1, %2, %0" : "+" REGISTER(sums) : REGISTER(word), REGISTER(weights));
+    __asm__(ENCODING "vpdpwssd %1, %2, %0" : "+" REGISTER(sums) : REGISTER(values), REGISTER(weights));
     return sums;
 }
 
-INLINE ivec vnni_dot_int8(ivec sums, ivec weights, ivec word)
+INLINE ivec vnni_dot_int8(ivec sums, ivec weights, ivec values)
 {
-    __asm__(ENCODING "vpdpbusd %1, %2, %0" : "+" REGISTER(sums) : REGISTER(word), REGISTER(weights));
+    __asm__(ENCODING "vpdpbusd %1, %2, %0" : "+" REGISTER(sums) : REGISTER(values), REGISTER(weights));
     return sums;
 }

@@ -34,6 +34,7 @@ static bool identify(int index, cuda_device *d, pirun_error *err)
                           .inexact_variants = true,
                           .linear_precisions = 1U << PRECISION_BF16,
                           .attention_precisions = 1U << PRECISION_BF16,
+                          .auto_precision = PRECISION_BF16,
                           .fusion_option = "cuda.fuse_launches"};
     char name[200] = "";
     int major, minor, integrated;

@@ -2,11 +2,11 @@
  * the weights as it packs them. */
 #include "graph/pass.h"
 
-static void quantize_linear(graph *g, node *n, precision wanted)
+static void quantize_linear(graph *g, node *n, precision wanted, bool rearranges_floats)
 {
     matrix converted = *n->weights;
     precision used = wanted == PRECISION_INT8 && converted.needs_16_bits ? PRECISION_INT16 : wanted;
-    converted.format = format_for_precision(used);
+    converted.format = used == PRECISION_F32 && rearranges_floats ? FORMAT_REARRANGED : format_for_precision(used);
     n->attr.precision = (int)used;
     n->weights = graph_matrix(g, converted);
 }
@@ -18,6 +18,6 @@ void quantize(graph *g, const pass_target *target)
         if (n->op == OP_ATTENTION)
             n->attr.precision = (int)target->precision_of(target->user, n);
         if (n->op == OP_LINEAR && !n->weights->sensitive)
-            quantize_linear(g, n, target->precision_of(target->user, n));
+            quantize_linear(g, n, target->precision_of(target->user, n), target->rearranges_floats);
     }
 }

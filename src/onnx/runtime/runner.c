@@ -183,7 +183,7 @@ static bool check_running_settings(const pirun_options *o, pirun_error *err)
     if (!precision_parse(o->precision, towers, err))
         return false;
     for (int i = 0; i < TOWER_COUNT; i++)
-        if (towers[i] != PRECISION_F32)
+        if (towers[i] != PRECISION_F32 && towers[i] != PRECISION_AUTO)
             return fail(err, PIRUN_BAD_ARGUMENT,
                         "`precision` does not apply to an ONNX model; run the checkpoint, or use a provider's own "
                         "option, such as `provider_option=tensorrt:trt_fp16_enable=1`");

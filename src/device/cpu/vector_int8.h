@@ -1,15 +1,9 @@
-/* Integer products, for any instruction set. A file supplies the instruction, as a dot_fn, and names a product with
- * INTEGER_PRODUCT. A chunk's sums are exact; they are then scaled and added to the tile's float sums, in order. */
+/* 8-bit products, for any instruction set. A file supplies the instruction, as a dot_fn, and names a product with
+ * INT8_PRODUCT. A chunk's sums are exact; they are then scaled and added to the tile's float sums, in order. */
 #pragma once
 
 #include "device/cpu/vector_quantize.h"
-
-/* In each lane, `sums` plus the dot product of that lane's word of `weights` with `word`. */
-typedef ivec dot_fn(ivec sums, ivec weights, ivec word);
-
-typedef struct {
-    ivec at[TILE_ROWS][TILE_VECTORS];
-} integer_tile;
+#include "device/cpu/vector_words.h"
 
 /* Fills a tile with the sums of one chunk. */
 typedef void chunk_fn(integer_tile *sums, int rows, const char *a, const char *b, const tile_job *job,
@@ -22,14 +16,7 @@ INLINE row_trailer trailer_of(const char *a, int row, size_t stride)
     return trailer;
 }
 
-INLINE ivec splat_word(const char *from)
-{
-    float word; /* only moved, never computed with; x86 broadcasts floats straight from memory */
-    memcpy(&word, from, sizeof word);
-    return (ivec)splat(word);
-}
-
-INLINE void add_word(dot_fn *dot, integer_tile *sums, int rows, const char *a, size_t stride, const char *b)
+INLINE void add_step(dot_fn *dot, integer_tile *sums, int rows, const char *a, size_t stride, const char *b)
 {
     ivec weights[TILE_VECTORS];
     EACH_VECTOR (v)
@@ -46,12 +33,12 @@ INLINE void sum_chunk(dot_fn *dot, integer_tile *sums, int rows, const char *a, 
 {
     EACH_ROW (r, rows)
         EACH_VECTOR (v)
-            sums->at[r][v] = (ivec){0} + trailer_of(a, r, INTEGER_ROW_BYTES).start;
-    for (int word = 0; word < CHUNK_WORDS; word += STEPS_TOGETHER) {
+            sums->at[r][v] = (ivec){0} + trailer_of(a, r, INT8_ROW_BYTES).start;
+    for (int done = 0; done < CHUNK_WORDS; done += STEPS_TOGETHER) {
         *ahead = prefetch_and_step(*ahead, job->prefetch_bytes / (CHUNK_WORDS / STEPS_TOGETHER));
         UNROLL
         for (int step = 0; step < STEPS_TOGETHER; step++, a += 4, b += (size_t)4 * TILE_COLS)
-            add_word(dot, sums, rows, a, INTEGER_ROW_BYTES, b);
+            add_step(dot, sums, rows, a, INT8_ROW_BYTES, b);
     }
 }
 
@@ -63,7 +50,7 @@ INLINE void multiply_integers(int rows, const tile_job *job, chunk_fn *sum, size
         EACH_ROW (r, rows)
             EACH_VECTOR (v)
                 store(tile_cell(totals, r, v), splat(0));
-    for (int chunk = 0; chunk < job->chunks; chunk++, a += (size_t)rows * stride, b += INTEGER_PANEL_BYTES) {
+    for (int chunk = 0; chunk < job->chunks; chunk++, a += (size_t)rows * stride, b += INT8_PANEL_BYTES) {
         integer_tile sums;
         sum(&sums, rows, a, b, job, &ahead);
         __asm__("" : "+r"(totals)); /* or the compiler keeps the totals in registers that the sums need */
@@ -79,31 +66,31 @@ INLINE void multiply_integers(int rows, const tile_job *job, chunk_fn *sum, size
     }
 }
 
-/* Defines the product_kernel NAME. The rest of the arguments are an integer_format's. */
-#define INTEGER_PRODUCT_FROM(NAME, sum, row_size, per_word, ...)                                                    \
-    static const integer_format NAME##_format = {per_word, __VA_ARGS__};                                            \
+/* Defines the product_kernel NAME. The rest of the arguments are an int8_format's. */
+#define INT8_PRODUCT_FROM(NAME, sum, row_size, ...)                                                    \
+    static const int8_format NAME##_format = {__VA_ARGS__};                                            \
     KERNEL void NAME##_pack_panel(const void *values, size_t stride, char *into)                                    \
     {                                                                                                               \
-        pack_integer_panel(NAME##_format, values, stride, into);                                                    \
+        pack_int8_panel(NAME##_format, values, stride, into);                                                    \
     }                                                                                                               \
     KERNEL void NAME##_pack_row(const float *x, const float *balance, int depth, int index, int rows, char *packed) \
     {                                                                                                               \
-        pack_integer_row(NAME##_format, x, balance, depth, index, rows, packed);                                    \
+        pack_int8_row(NAME##_format, x, balance, depth, index, rows, packed);                                    \
     }                                                                                                               \
     KERNEL void NAME##_multiply(const tile_job *job)                                                                \
     {                                                                                                               \
         FOR_EVEN_ROWS(job->rows, multiply_integers, job, sum, row_size);                                            \
     }                                                                                                               \
     const product_kernel NAME = {                                                                                   \
-        TILE_ROWS,       TILE_COLS,           (per_word)*CHUNK_WORDS,                                               \
-        row_size,        INTEGER_PANEL_BYTES, NAME##_pack_panel,                                                    \
-        NAME##_pack_row, NAME##_multiply,     (per_word) == 2 ? PRECISION_INT16 : PRECISION_INT8,                   \
+        TILE_ROWS,       TILE_COLS,           INT8_CHUNK,                                               \
+        row_size,        INT8_PANEL_BYTES, NAME##_pack_panel,                                                    \
+        NAME##_pack_row, NAME##_multiply,     PRECISION_INT8,                   \
         &NAME##_format}
 
-#define INTEGER_PRODUCT(NAME, dot, ...)                                                                     \
+#define INT8_PRODUCT(NAME, dot, ...)                                                                     \
     INLINE void NAME##_sum(integer_tile *sums, int rows, const char *a, const char *b, const tile_job *job, \
                            const char **ahead)                                                              \
     {                                                                                                       \
         sum_chunk(dot, sums, rows, a, b, job, ahead);                                                       \
     }                                                                                                       \
-    INTEGER_PRODUCT_FROM(NAME, NAME##_sum, INTEGER_ROW_BYTES, __VA_ARGS__, .words_together = 1)
+    INT8_PRODUCT_FROM(NAME, NAME##_sum, INT8_ROW_BYTES, .words_together = 1, __VA_ARGS__)

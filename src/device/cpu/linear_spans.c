@@ -1,0 +1,269 @@
+/* Blocks a word product for the caches and shares it among threads; see words.h.
+ *
+ * Rows are packed a batch at a time. A task then takes a band of tiles and a group of panels, span by span: the group's
+ * span stays in the second-level cache while each tile's, in the first, meets all its panels. With Strassen, a tile
+ * stands for two, of the even and of the odd rows, and panels go in twos. Its sums of weights are made as they are
+ * needed, so it takes no more memory. Nothing in a result depends on the threads.
+ */
+#include "device/cpu/linear_tasks.h"
+
+enum { GROUP_PANELS = 8, MANY_TILES = 24, STRASSEN_ROWS = 96, STRASSEN_DEPTH = 512 };
+enum { OTHER_TILE = 1, OTHER_SIDE = 2 }; /* a variant's bits: how it differs from the usual choice */
+
+/* After a tile's operands. It also gives start_rows something to read past them. */
+enum { ROW_TRAILER_WORDS = LINE_WORDS };
+_Static_assert(STRASSEN_PRODUCTS + 2 <= ROW_TRAILER_WORDS, "the starts and scales must fit");
+
+typedef struct {
+    const cpu_call *call;
+    const product_kernel *product;
+    const word_format *format;
+    const word_tile *tile;
+    int side, products; /* 2 and STRASSEN_PRODUCTS, or 1 and 1 */
+    int spans;
+    size_t panel_bytes;
+    range rows;    /* this batch's */
+    int tile_rows; /* in all its tiles together, where one stands for `side` rows */
+    linear_tasks tasks;
+    word *packed_rows;
+} span_work;
+
+/* A worker's own memory. */
+typedef struct {
+    word operands[GROUP_PANELS / 2 * STRASSEN_PRODUCTS * SPAN_WORDS / 2 * TILE_MAX_COLS];
+    word unsplit[2][SPAN_WORDS * TILE_MAX_COLS]; /* two tiles or panels */
+    word col_starts[GROUP_PANELS][STRASSEN_PRODUCTS * TILE_MAX_COLS];
+    word products[STRASSEN_PRODUCTS * TILE_MAX_ROWS * TILE_MAX_COLS];
+    float sums[(BAND_MAX_ROWS + 2 * TILE_MAX_ROWS) * GROUP_PANELS * TILE_MAX_COLS];
+} workspace;
+
+/* Few enough to stay in the last-level cache, but enough for every thread to have work. */
+static int batch_rows(int threads)
+{
+    return BAND_MAX_ROWS * CEIL_DIV(threads, 4);
+}
+
+static size_t row_words(int side)
+{
+    return (size_t)(side == 2 ? STRASSEN_PRODUCTS * SPAN_WORDS / 2 : SPAN_WORDS) + ROW_TRAILER_WORDS;
+}
+
+size_t span_scratch(const launch *l, const product_kernel *product, const int *limits, int threads)
+{
+    size_t pairs = (size_t)CEIL_DIV(MIN(extent_value(l->out.rows, limits), batch_rows(threads)), 2);
+    size_t spans = (size_t)span_count(l->in[0].cols, product->words);
+    return (size_t)threads * sizeof(workspace) + spans * pairs * row_words(2) * sizeof(word);
+}
+
+/* One span of one tile, packed. */
+typedef struct {
+    int rows, lines;  /* of each operand */
+    word *operands;   /* [products][lines][rows][LINE_WORDS] */
+    word *starts;     /* [products][rows] */
+    float *scales;    /* [rows * side] */
+    int first_row;    /* in the batch */
+} packed_tile;
+
+static packed_tile tile_at(const span_work *w, int tile, span s)
+{
+    range rows = share(w->tile_rows, w->tasks.tiles, tile);
+    packed_tile t = {rows.count, s.lines / w->side, .first_row = rows.first * w->side};
+    t.operands = w->packed_rows + (size_t)(s.index * w->tile_rows + rows.first) * row_words(w->side);
+    t.starts = t.operands + (size_t)(w->products * t.lines * t.rows) * LINE_WORDS;
+    t.scales = (float *)(t.starts + (size_t)(w->products * t.rows));
+    return t;
+}
+
+static void pack_tile(const void *job, int tile, int worker)
+{
+    static const float zeros[2 * SPAN_WORDS]; /* the partner of an odd last row */
+    const span_work *w = job;
+    const operand *x = &w->call->in[0];
+    const float *balance = balance_of(w->call, w->product);
+    workspace *own = (workspace *)w->call->scratch + worker;
+    for (int index = 0; index < w->spans; index++) {
+        span s = span_at(x->cols, w->format, index);
+        packed_tile t = tile_at(w, tile, s);
+        size_t stride = (size_t)t.rows * LINE_WORDS, count = (size_t)t.lines * stride;
+        for (int i = 0, row = t.first_row; i < t.rows * w->side; i++, row++) {
+            const float *from = row < w->rows.count ? row_at(x, w->rows.first + row) + s.first_col : zeros;
+            word *into = (w->side == 2 ? own->unsplit[i % 2] : t.operands) + (size_t)(i / w->side) * LINE_WORDS;
+            t.scales[i] = w->format->encode(from, balance + s.first_col, s.cols, stride, into);
+        }
+        if (w->side == 2)
+            w->format->split_rows(own->unsplit[0], own->unsplit[1], count, t.operands);
+        for (size_t p = 0; w->tile->start_rows && p < (size_t)w->products; p++)
+            w->tile->start_rows(t.operands + p * count, t.lines, t.rows, t.starts + p * (size_t)t.rows);
+    }
+}
+
+static const char *stored_span(const span_work *w, int panel, span s)
+{
+    return (const char *)w->call->weights + (size_t)panel * w->panel_bytes + span_offset(s, w->product);
+}
+
+/* One span of `side` panels, ready to be multiplied. */
+typedef struct {
+    const word *operands; /* [products][lines * LINE_WORDS][tile_cols] */
+    const float *scales[2];
+} ready_panels;
+
+static ready_panels prepare_panels(const span_work *w, int first_panel, span s, int slot, workspace *own)
+{
+    int lines = s.lines / w->side;
+    size_t count = (size_t)lines * LINE_WORDS * (size_t)w->product->tile_cols;
+    word *operands = own->operands + (size_t)(slot * w->products) * count;
+    ready_panels ready = {operands};
+    const word *words[2] = {NULL};
+    for (int i = 0; i < w->side; i++) {
+        const char *stored = stored_span(w, first_panel + i, s);
+        ready.scales[i] = (const float *)stored;
+        words[i] = (const word *)stored + w->product->tile_cols;
+        if (w->format->widen_panel) {
+            word *wide = w->side == 2 ? own->unsplit[i] : operands;
+            w->format->widen_panel(words[i], s.lines, wide);
+            words[i] = wide;
+        }
+    }
+    if (w->side == 2)
+        w->format->split_panels(words[0], words[1], count, operands);
+    else
+        ready.operands = words[0];
+    for (int p = 0; w->tile->start_cols && p < w->products; p++)
+        w->tile->start_cols(ready.operands + (size_t)p * count, lines, &own->col_starts[slot][p * w->product->tile_cols]);
+    return ready;
+}
+
+/* The weights that a task needs next: those of its next span, or after the last the next task's first. */
+typedef struct {
+    const char *panel;
+    int panels_left;
+    size_t span_bytes, job_bytes, fetched;
+} prefetcher;
+
+/* Fetching them is spread evenly over `jobs`. */
+static prefetcher fetch_after(const span_work *w, range panels, span s, int jobs)
+{
+    bool last = s.index + 1 == w->spans;
+    span next = span_at(w->call->in[0].cols, w->format, last ? 0 : s.index + 1);
+    int first = last ? panels.first + panels.count : panels.first;
+    size_t size = span_bytes(next, w->product), jobs_per_panel = (size_t)MAX(jobs / panels.count, 1);
+    return (prefetcher){stored_span(w, first, next), MIN(panels.count, w->tasks.panels * w->side - first), size,
+                        CEIL_DIV(size, jobs_per_panel)};
+}
+
+static void prefetch_with(word_job *job, const void *from, size_t size)
+{
+    job->prefetch = from;
+    job->prefetch_bytes = ROUND_UP(CEIL_DIV((uint32_t)size, (uint32_t)(job->products * job->lines)), 8);
+}
+
+static void prefetch_weights(const span_work *w, prefetcher *ahead, word_job *job)
+{
+    if (ahead->panels_left <= 0)
+        return;
+    prefetch_with(job, ahead->panel + ahead->fetched, ahead->job_bytes);
+    ahead->fetched += ahead->job_bytes;
+    if (ahead->fetched >= ahead->span_bytes) {
+        ahead->panel += w->panel_bytes;
+        ahead->panels_left--;
+        ahead->fetched = 0;
+    }
+}
+
+static void multiply_span(const span_work *w, range tiles, range panels, span s, workspace *own)
+{
+    int slots = panels.count / w->side;
+    ready_panels ready[GROUP_PANELS];
+    for (int slot = 0; slot < slots; slot++)
+        ready[slot] = prepare_panels(w, panels.first + slot * w->side, s, slot, own);
+
+    /* With many tiles, one job of each is enough to fetch the weights. The others fetch the next tile's rows. */
+    int row_fetchers = tiles.count >= MANY_TILES ? slots - 1 : 0;
+    prefetcher ahead = fetch_after(w, panels, s, tiles.count * (slots - row_fetchers));
+
+    size_t cols = (size_t)w->product->tile_cols, stride = (size_t)panels.count * cols;
+    float *sums = own->sums;
+    for (int tile = tiles.first; tile < tiles.first + tiles.count; tile++) {
+        packed_tile t = tile_at(w, tile, s);
+        size_t tile_bytes = (size_t)t.rows * row_words(w->side) * sizeof(word);
+        size_t part_bytes = tile_bytes / (size_t)MAX(row_fetchers, 1);
+        for (int slot = 0; slot < slots; slot++) {
+            word_job job = {w->products, t.rows, t.lines, t.operands, ready[slot].operands, t.starts,
+                            own->col_starts[slot], own->products, .prefetch = (const char *)t.operands};
+            if (slot < row_fetchers)
+                prefetch_with(&job, (const char *)t.operands + tile_bytes + (size_t)slot * part_bytes, part_bytes);
+            else
+                prefetch_weights(w, &ahead, &job);
+            w->tile->multiply(&job);
+            span_sums added = {t.rows, own->products, t.scales, {ready[slot].scales[0], ready[slot].scales[1]},
+                               sums + (size_t)(slot * w->side) * cols, stride, .resume = s.index > 0};
+            (w->side == 2 ? w->format->add_strassen : w->format->add_plain)(&added);
+        }
+        int rows = MIN(t.rows * w->side, w->rows.count - t.first_row);
+        if (s.index + 1 == w->spans)
+            finish_rows(w->call, w->product, (range){w->rows.first + t.first_row, rows}, panels,
+                        (sums_layout){sums, stride, cols});
+        sums += (size_t)rows * stride;
+    }
+}
+
+static void multiply_task(const void *job, int task, int worker)
+{
+    const span_work *w = job;
+    range tiles = task_tiles(&w->tasks, task), sets = task_panels(&w->tasks, task);
+    range panels = {sets.first * w->side, sets.count * w->side};
+    for (int index = 0; index < w->spans; index++)
+        multiply_span(w, tiles, panels, span_at(w->call->in[0].cols, w->format, index),
+                      (workspace *)w->call->scratch + worker);
+}
+
+int span_variants(const product_kernel *product)
+{
+    if (product->precision == PRECISION_F32)
+        return 1; /* the others would round differently */
+    return product->tiles[1] ? 4 : 2;
+}
+
+/* Strassen's sums of weights pay only if many rows share them. */
+static void choose_method(span_work *w)
+{
+    const cpu_call *call = w->call;
+    int variant = w->product->tiles[1] ? call->variant : call->variant * OTHER_SIDE;
+    bool large = call->out.rows >= STRASSEN_ROWS && call->in[0].cols >= STRASSEN_DEPTH;
+    w->side = large == !(variant & OTHER_SIDE) ? 2 : 1;
+    w->products = w->side == 2 ? STRASSEN_PRODUCTS : 1;
+    const word_tile *usual = usual_tile(w->product);
+    w->tile = variant & OTHER_TILE ? w->product->tiles[usual == w->product->tiles[0]] : usual;
+}
+
+const char *span_method_name(const cpu_call *call, const product_kernel *product)
+{
+    static const char *const names[2][2] = {{"plain", "Winograd"}, {"Strassen", "Strassen and Winograd"}};
+    span_work w = {call, product};
+    choose_method(&w);
+    return names[w.side - 1][w.tile->start_rows != NULL];
+}
+
+void span_run(const cpu_call *call, const product_kernel *product)
+{
+    int threads = pool_size(call->threads);
+    span_work w = {call,
+                   product,
+                   product->words,
+                   .spans = span_count(used_depth(call), product->words),
+                   .panel_bytes = panel_bytes(call->node->weights, product),
+                   .packed_rows = (word *)((workspace *)call->scratch + threads)};
+    choose_method(&w);
+    int pairs = CEIL_DIV(call->out.rows, 2), batches = CEIL_DIV(2 * pairs, batch_rows(threads));
+    for (int batch = 0; batch < batches; batch++) {
+        range own_pairs = share(pairs, batches, batch); /* so that a row's partner is the same for any batches */
+        w.rows = (range){2 * own_pairs.first, MIN(2 * own_pairs.count, call->out.rows - 2 * own_pairs.first)};
+        w.tile_rows = CEIL_DIV(w.rows.count, w.side);
+        w.tasks = (linear_tasks){.tiles = CEIL_DIV(w.tile_rows, w.tile->rows),
+                                 .panels = CEIL_DIV(used_panels(call, product), w.side)};
+        choose_tasks(&w.tasks, BAND_MAX_ROWS / (w.side * w.tile->rows), GROUP_PANELS / w.side, threads);
+        run_packing(call, pack_tile, &w, w.tasks.tiles);
+        pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
+    }
+}

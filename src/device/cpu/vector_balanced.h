@@ -1,0 +1,31 @@
+/* Float32 as a word product, for any instruction set whose file defines WINOGRAD_FLOAT_PAIRS. The weights keep every
+ * bit and their stored type, though not float16, as scaling could take that out of its range. */
+#pragma once
+
+#include "device/cpu/vector_spans.h"
+
+KERNEL void make_bf16_panel(const word *columns, size_t stride, int lines, void *panel)
+{
+    make_panel_of(columns, stride, lines, panel, DTYPE_BF16);
+}
+
+KERNEL void widen_bf16_panel(const void *panel, int lines, word *into)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < (size_t)lines * LINE_WORDS * TILE_VECTORS / 2; i++) {
+        uvec both = (uvec)load((const char *)panel + i * sizeof(vec));
+        store(into + 2 * i * LANES, (vec)(both << 16));
+        store(into + (2 * i + 1) * LANES, (vec)(both & 0xFFFF0000));
+    }
+}
+
+DEFINE_WORD_FUNCTIONS(floats, true)
+WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, WINOGRAD_FLOAT_PAIRS);
+
+static const word_format F32_WORDS = {1, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
+static const word_format BF16_WORDS = {1, FLOAT_BLOCK, DTYPE_BF16, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_bf16_panel, .widen_panel = widen_bf16_panel};
+
+static const product_kernel BALANCED_PRODUCTS[] = {
+    [DTYPE_F32] = WORD_PRODUCT(PRECISION_F32, &F32_WORDS, &FLOAT_TILE),
+    [DTYPE_BF16] = WORD_PRODUCT(PRECISION_F32, &BF16_WORDS, &FLOAT_TILE),
+};
