@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run pirun and LeRobot in turn on a checkpoint from random_checkpoint.py or make_smolvla.py.
+"""Run pirun, LeRobot and OpenVINO in turn on a checkpoint from random_checkpoint.py or make_smolvla.py.
 
 It compares their speed, memory and actions.
 
@@ -7,7 +7,8 @@ It compares their speed, memory and actions.
     bench/compare.py full-bf16 --lerobot venv/bin/python --config "--precision f32" --config "--device opencl"
 
 A machine's speed drifts, so each round runs every contender once, in a process of its own, and ratios are taken within
-a round. The baseline is the first contender: LeRobot in its first --dtype or, without --lerobot, the first --config.
+a round. Errors are against the first contender: LeRobot in its first --dtype or, without --lerobot, the first --config.
+Speed-ups are over the fastest peer, or without peers over that first contender.
 """
 
 import argparse
@@ -33,7 +34,7 @@ HERE = Path(__file__).resolve().parent
 class Contender:
     name: str
     bench: list[str]
-    infer: list[str] | None = None  # None if its timing also gives its actions
+    infer: list[str] | None = None  # None for a peer, whose timing also gives its actions
     rounds: list[dict[str, Any]] = field(default_factory=list)
     answer: dict[str, Any] = field(default_factory=dict)
 
@@ -47,8 +48,8 @@ def call(command: list[str]) -> dict[str, Any]:
 
 def warm_disk_cache(checkpoint: Path, contender: Contender) -> None:
     """The last contender's memory may have pushed the weights out."""
-    if export := next((Path(word) for word in contender.bench if word.endswith(".onnx")), None):
-        spans = [(path, 0, path.stat().st_size) for path in export.parent.glob(f"{export.name}*")]
+    if export := next((Path(word) for word in contender.bench if word.endswith((".onnx", ".xml"))), None):
+        spans = [(path, 0, path.stat().st_size) for path in export.parent.glob(f"{export.stem}.*")]
     else:
         tensors = tensor_file.index(checkpoint / "model.safetensors")
         spans = [(t.path, t.offset, t.size) for name, t in tensors.items() if ".lm_head." not in name]
@@ -65,12 +66,17 @@ def contenders(args: argparse.Namespace, prompt: str, observation_flags: list[st
     for dtype in (args.dtype or ["float32"]) if args.lerobot else []:
         command = [args.lerobot, str(HERE / "run_lerobot.py"), model, f"--dtype={dtype}", runs, threads]
         found.append(Contender(f"LeRobot {dtype}", command))
-    for config in args.config or ["--precision f32"]:
+    for config in args.config or ["--precision auto"]:
         words = shlex.split(config)
+        program = words.pop(0) if words and os.path.isfile(words[0]) and os.access(words[0], os.X_OK) else args.pirun
         chosen = words if words and not words[0].startswith("-") else [model, *words]
         common = [threads, "--json", *chosen]
-        bench = [args.pirun, "bench", runs, "--warmup=1", f"--prompt={prompt}", *common]
-        found.append(Contender(f"pirun {config}", bench, [args.pirun, "infer", *observation_flags, *common]))
+        bench = [program, "bench", runs, "--warmup=1", f"--prompt={prompt}", *common]
+        found.append(Contender(f"pirun {config}", bench, [program, "infer", *observation_flags, *common]))
+    for converted in args.openvino_model or []:
+        file, *flags = shlex.split(converted)
+        command = [args.openvino, str(HERE / "run_openvino.py"), "time", file, model, *flags, runs, threads]
+        found.append(Contender(f"OpenVINO {converted}", command))
     return found
 
 
@@ -87,13 +93,18 @@ def measure(entrants: list[Contender], args: argparse.Namespace) -> None:
             print(f"round {number + 1}: {contender.name}: {result['median_ms']:.1f} ms", file=sys.stderr)
 
 
-def summarize(contender: Contender, baseline: Contender) -> dict[str, Any]:
+def median_ms(contender: Contender) -> float:
+    return float(statistics.median(r["median_ms"] for r in contender.rounds))
+
+
+def summarize(contender: Contender, baseline: Contender, rival: Contender) -> dict[str, Any]:
     rounds = contender.rounds
-    ratios = [theirs["median_ms"] / ours["median_ms"] for ours, theirs in zip(rounds, baseline.rounds, strict=True)]
+    ratios = [theirs["median_ms"] / ours["median_ms"] for ours, theirs in zip(rounds, rival.rounds, strict=True)]
     return {
         "name": contender.name,
         "device": rounds[0]["device"]["description"],
-        "median_ms": statistics.median(r["median_ms"] for r in rounds),
+        "median_ms": median_ms(contender),
+        "round_ms": [r["median_ms"] for r in rounds],
         "speedup": statistics.median(ratios),
         "speedups": ratios,
         "stage_ms": {
@@ -127,13 +138,15 @@ def main() -> int:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--pirun", default=str(HERE.parent / "build/pirun"))
     parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has LeRobot 0.7.1")
-    parser.add_argument("--dtype", action="append", help="LeRobot's: float32, or for SmolVLA bfloat16; may be repeated")
-    parser.add_argument("--config", action="append", help="pirun's flags, after another MODEL if any; may be repeated")
+    parser.add_argument("--dtype", action="append", help="LeRobot's: float32 or bfloat16; may be repeated")
+    parser.add_argument("--openvino", metavar="PYTHON", default=sys.executable, help="an interpreter that has OpenVINO")
+    parser.add_argument("--openvino-model", action="append", help="from run_openvino.py, and flags; may be repeated")
+    parser.add_argument("--config", action="append", help="pirun's flags, after any other PROGRAM and MODEL; repeatable")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--runs", type=int, default=2, help="timed calls in each round, after one to warm up")
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser.add_argument("--threads", type=int, default=processors, help="for every contender")
-    parser.add_argument("--tolerance", type=float, help="fail if actions differ from the baseline's by more")
+    parser.add_argument("--tolerance", type=float, help="fail if actions differ from the first contender's by more")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if min(args.rounds, args.runs) < 1:
@@ -143,17 +156,19 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         entrants = contenders(args, observation.prompt, observation.save(Path(scratch)))
         measure(entrants, args)
-    results = [summarize(contender, entrants[0]) for contender in entrants]
+    rival = min((contender for contender in entrants if not contender.infer), key=median_ms, default=entrants[0])
+    results = [summarize(contender, entrants[0], rival) for contender in entrants]
     tuning = {k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "MKL_", "OMP_", "ATEN_", "ONEDNN_"))}
     if args.json:
-        print(json.dumps({"results": results, "environment": tuning}, indent=2))
+        print(json.dumps({"results": results, "speedups_over": rival.name, "environment": tuning}, indent=2))
     else:
         print_table(results)
+        print(f"Speed-ups are over {rival.name}, and errors against {entrants[0].name}.")
         print("Variables that may steer PyTorch or NumPy:", " ".join(f"{k}={v}" for k, v in tuning.items()) or "none")
     limit = float("inf") if args.tolerance is None else args.tolerance
     wrong = [r["name"] for r in results if not r["same_tokens"] or r["error"] > limit]
     if wrong:
-        print(f"tokens or actions differ from the baseline's: {', '.join(wrong)}", file=sys.stderr)
+        print(f"tokens or actions differ from the first contender's: {', '.join(wrong)}", file=sys.stderr)
     return 1 if wrong else 0
 
 

@@ -9,8 +9,6 @@ lowers its load time and peak memory below what its users see, and leaves its sp
 import argparse
 import json
 import re
-import resource
-import statistics
 import sys
 import time
 from importlib import import_module
@@ -79,10 +77,15 @@ def build_empty_policy(tensors: Tensors, config: Any) -> Any:
     on_meta = torch.nn.modules.module.register_module_parameter_registration_hook(
         lambda _module, _name, value: torch.nn.Parameter(value.to("meta"), requires_grad=False)
     )
+    convert = torch.nn.Module.to
+
+    def convert_without_moving(module: Any, *_device: Any, dtype: Any = None, **_keywords: Any) -> Any:
+        return convert(module, dtype=dtype) if dtype else module
+
     with (
         on_meta,
         sized_like(tensors, import_module(policy_class.__module__), config),
-        mock.patch.object(torch.nn.Module, "to", lambda self, *_args, **_keywords: self),
+        mock.patch.object(torch.nn.Module, "to", convert_without_moving),
     ):
         return policy_class(config)
 
@@ -92,8 +95,9 @@ def load_policy(checkpoint: Path, config: Any) -> Any:
     policy = build_empty_policy(tensors, config)
     policy.model.paligemma_with_expert.paligemma.lm_head = None
     policy.model.paligemma_with_expert.gemma_expert.lm_head = None
+    empty = policy.state_dict()  # in bfloat16, LeRobot keeps the vision tower and the norms in float32
     weights = {
-        name: torch.from_numpy(stored.read()).to(torch.float32, copy=True)
+        name: torch.from_numpy(stored.read()).to(empty[name].dtype, copy=True)
         for name, stored in sorted(tensors.items(), key=lambda item: -item[1].size)  # the largest while there is room
         if ".lm_head." not in name
     }
@@ -113,11 +117,9 @@ class Runner:
         config.device, config.compile_model = "cpu", False
         if config.type == "smolvla":
             self.policy = load_smolvla(checkpoint, config, dtype)
-        elif dtype == "float32":
-            config.dtype = torch.float32
-            self.policy = load_policy(checkpoint, config)
         else:
-            sys.exit(f"this script runs {config.type} only in float32")
+            config.dtype = getattr(torch, dtype)
+            self.policy = load_policy(checkpoint, config)
         self.before, self.after = make_pre_post_processors(config, str(checkpoint))
 
     def infer(self, observation: workload.Observation) -> dict[str, Any]:
@@ -143,22 +145,16 @@ def main() -> None:
     runner = Runner(args.checkpoint, args.dtype)
     load_ms = 1e3 * (time.perf_counter() - start)
     result = runner.infer(workload.observe(args.checkpoint, seed=0))  # this is also the warm-up
-    times = []
-    for run in range(args.runs):
-        observation = workload.observe(args.checkpoint, seed=1 + run)
-        start = time.perf_counter()
-        runner.infer(observation)
-        times.append(1e3 * (time.perf_counter() - start))
+    median_ms = workload.median_ms(runner.infer, [workload.observe(args.checkpoint, 1 + run) for run in range(args.runs)])
 
     blas = re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show())
     capability = torch.backends.cpu.get_cpu_capability()
     description = f"LeRobot {version('lerobot')}, torch {torch.__version__}, {capability}, BLAS {'/'.join(blas)}"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     result |= {
         "device": {"name": "cpu", "description": f"{description}, {torch.get_num_threads()} threads"},
-        "median_ms": statistics.median(times),
+        "median_ms": median_ms,
         "load_ms": load_ms,
-        "peak_memory_bytes": peak,
+        "peak_memory_bytes": workload.peak_memory_bytes(),
     }
     json.dump(result, output)
 

@@ -1,8 +1,13 @@
-"""The observations that the benchmark gives to every runtime, and how their actions are compared."""
+"""The observations that the benchmark gives to every runtime, and how their answers are measured."""
 
 import json
+import resource
+import statistics
 import struct
+import sys
+import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +83,19 @@ def observe(checkpoint: Path, seed: int, width: int = 640, height: int = 480) ->
         {key: scene(rng, width, height) for key in cameras if "empty_camera" not in key},
         rng.standard_normal((config["chunk_size"], config["max_action_dim"]), np.float32),
     )
+
+
+def median_ms(infer: Callable[[Any], object], requests: list[Any]) -> float:
+    times = []
+    for request in requests:
+        start = time.perf_counter()
+        infer(request)
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def peak_memory_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def action_error(got: NDArray[Any], expected: NDArray[Any]) -> float:

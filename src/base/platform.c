@@ -2,6 +2,7 @@
 
 #include "base/platform.h"
 
+#include "base/kernel_files.h"
 #include "base/numbers.h"
 
 #include <dlfcn.h>
@@ -17,91 +18,6 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
-
-/* The start of a kernel file, whose size is not known in advance; empty if it is absent. */
-static text read_small(const char *folder, const char *name)
-{
-    text content = {""};
-    FILE *file = fopen(text_format("%s/%s", folder, name).s, "r");
-    if (file) {
-        content.s[fread(content.s, 1, sizeof content.s - 1, file)] = '\0';
-        fclose(file);
-    }
-    return content;
-}
-
-/* The number after `label`, or -1 if there is none (as for "max"). */
-static long long number_after(const char *content, const char *label)
-{
-    const char *start = strstr(content, label);
-    if (!start)
-        return -1;
-    char *end;
-    start += strlen(label);
-    long long value = strtoll(start, &end, 10);
-    return end == start ? -1 : value;
-}
-
-static long long read_number(const char *folder, const char *name, const char *label)
-{
-    return number_after(read_small(folder, name).s, label);
-}
-
-typedef long long cgroup_limit_fn(const char *folder);
-
-/* The tightest limit among a group and its ancestors. `marker` finds the group's line. */
-static long long tightest_above(const char *mount, const char *groups, const char *marker, cgroup_limit_fn *limit_of)
-{
-    const char *line = strstr(groups, marker);
-    const char *group = line ? line + strlen(marker) : "";
-    text folder = text_format("%s%.*s", mount, (int)strcspn(group, "\n"), group);
-    long long tightest = LLONG_MAX;
-    for (;;) {
-        long long limit = limit_of(folder.s);
-        if (limit >= 0)
-            tightest = MIN(tightest, limit);
-        char *slash = strrchr(folder.s + MIN(strlen(mount), strlen(folder.s)), '/');
-        if (!slash)
-            return tightest;
-        *slash = '\0';
-    }
-}
-
-static long long cpus_of(const char *folder)
-{
-    long long quota = read_number(folder, "cpu.max", ""), period = read_number(folder, "cpu.max", " ");
-    if (period < 0) {
-        quota = read_number(folder, "cpu.cfs_quota_us", "");
-        period = read_number(folder, "cpu.cfs_period_us", "");
-    }
-    return quota > 0 && period > 0 ? CEIL_DIV(quota, period) : -1;
-}
-
-static long long memory_left_in(const char *folder)
-{
-    long long limit = read_number(folder, "memory.max", ""), used = read_number(folder, "memory.stat", "anon ");
-    if (limit < 0) {
-        limit = read_number(folder, "memory.limit_in_bytes", "");
-        used = read_number(folder, "memory.stat", "total_rss ");
-    }
-    /* Cached file pages do not count as used: the kernel gives them up on demand. */
-    return limit < 0 ? -1 : MAX(limit - MAX(used, 0), 0);
-}
-
-int cgroup_cpu_limit(const char *root, const char *groups)
-{
-    long long unified = tightest_above(root, groups, "0::", cpus_of);
-    long long legacy = tightest_above(text_format("%s/cpu", root).s, groups,
-                                      strstr(groups, ":cpu:") ? ":cpu:" : ":cpu,cpuacct:", cpus_of);
-    return (int)MIN(MIN(unified, legacy), INT_MAX);
-}
-
-size_t cgroup_memory_left(const char *root, const char *groups)
-{
-    long long unified = tightest_above(root, groups, "0::", memory_left_in);
-    long long legacy = tightest_above(text_format("%s/memory", root).s, groups, ":memory:", memory_left_in);
-    return (size_t)MIN(unified, legacy);
-}
 
 size_t platform_total_memory(void)
 {
@@ -151,6 +67,11 @@ bool platform_arm_has(arm_feature feature)
     return sysctlbyname(name, &present, &size, NULL, 0) == 0 && present;
 }
 
+const char *platform_blas(void)
+{
+    return "/System/Library/Frameworks/Accelerate.framework/Accelerate";
+}
+
 size_t platform_available_memory(void)
 {
     return platform_total_memory(); /* macOS compresses and swaps other programs to make room */
@@ -194,10 +115,13 @@ bool pages_detach_file(const char *path, pirun_error *err)
 
 int platform_cpu_count(void)
 {
-    cpu_set_t allowed;
-    int count =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : (int)sysconf(_SC_NPROCESSORS_ONLN);
-    int quota = cgroup_cpu_limit("/sys/fs/cgroup", read_small("/proc/self", "cgroup").s);
+    cpu_set_t affinity;
+    bool allowed[MAX_CPUS];
+    bool known = sched_getaffinity(0, sizeof affinity, &affinity) == 0;
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
+        allowed[cpu] = known ? CPU_ISSET(cpu, &affinity) : cpu < sysconf(_SC_NPROCESSORS_ONLN);
+    int count = count_useful_cores("/sys/devices", allowed, MAX_CPUS);
+    int quota = cgroup_cpu_limit("/sys/fs/cgroup", kernel_file_text("/proc/self", "cgroup").s);
     return MAX(MIN(count, quota), 1);
 }
 
@@ -209,7 +133,7 @@ text platform_program_path(void)
 
 text platform_cpu_name(void)
 {
-    text info = read_small("/proc", "cpuinfo");
+    text info = kernel_file_text("/proc", "cpuinfo");
     const char *line = strstr(info.s, "model name");
     const char *name = line ? strstr(line, ": ") : NULL;
     return name ? text_format("%.*s", (int)strcspn(name + 2, "\n"), name + 2) : text_format("CPU");
@@ -224,12 +148,17 @@ bool platform_arm_has(arm_feature feature)
     return feature == ARM_I8MM ? getauxval(AT_HWCAP2) & I8MM_BIT : getauxval(AT_HWCAP) & DOT_PRODUCT_BIT;
 }
 
+const char *platform_blas(void)
+{
+    return NULL;
+}
+
 size_t platform_available_memory(void)
 {
-    long long free_kib = read_number("/proc", "meminfo", "MemAvailable:");
-    long long swap_kib = read_number("/proc", "meminfo", "SwapFree:");
+    long long free_kib = kernel_file_number("/proc", "meminfo", "MemAvailable:");
+    long long swap_kib = kernel_file_number("/proc", "meminfo", "SwapFree:");
     size_t available = free_kib < 0 ? platform_total_memory() : (size_t)(free_kib + MAX(swap_kib, 0)) * KIB;
-    size_t in_cgroup = cgroup_memory_left("/sys/fs/cgroup", read_small("/proc/self", "cgroup").s);
+    size_t in_cgroup = cgroup_memory_left("/sys/fs/cgroup", kernel_file_text("/proc/self", "cgroup").s);
     struct rlimit address_space;
     if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY)
         available = MIN(available, (size_t)address_space.rlim_cur);
@@ -239,7 +168,7 @@ size_t platform_available_memory(void)
 size_t platform_peak_memory(void)
 {
     /* getrusage would include the peak of the program that started this one. */
-    long long peak_kib = read_number("/proc/self", "status", "VmHWM:");
+    long long peak_kib = kernel_file_number("/proc/self", "status", "VmHWM:");
     return (size_t)MAX(peak_kib, 0) * KIB;
 }
 

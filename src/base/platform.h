@@ -8,7 +8,7 @@
 
 struct stat;
 
-/* The processors that this process may use, given its affinity and its cgroups' quotas. */
+/* How many threads are worth running: the fast physical cores, within this process's affinity and cgroups' quotas. */
 int platform_cpu_count(void);
 
 text platform_cpu_name(void);
@@ -24,10 +24,6 @@ size_t platform_total_memory(void);
 size_t platform_available_memory(void);
 
 size_t platform_peak_memory(void);
-
-/* The same limits as read from a cgroup tree, for tests. `groups` is the text of /proc/self/cgroup. */
-int cgroup_cpu_limit(const char *root, const char *groups);
-size_t cgroup_memory_left(const char *root, const char *groups);
 
 /* Zeroed, page-aligned memory, in huge pages where the system has them. Pages cost nothing until touched. */
 void *pages_alloc(size_t size, pirun_error *err);
@@ -73,6 +69,9 @@ void *platform_open_library(const char *name, int version, pirun_error *err);
 
 /* The same by its path, or by its file's name on the loader's search path. NULL if that fails. */
 void *platform_open_library_file(const char *path);
+
+/* The file of the system's own BLAS if that is faster than any kernel of ours could be, else NULL. */
+const char *platform_blas(void);
 
 /* Stores the address of a function in the function pointer at `slot`. */
 bool platform_find_function(void *library, const char *name, void *slot);

@@ -1,5 +1,5 @@
-/* Limits from cgroups of both versions. */
-#include "base/platform.h"
+/* Limits from cgroups of both versions, and the cores of made-up processors. */
+#include "base/kernel_files.h"
 #include "support/check.h"
 
 #include <limits.h>
@@ -45,11 +45,77 @@ static void legacy_groups_are_read_too(void **state)
     assert_int_equal(cgroup_memory_left(root.s, groups), 0);
 }
 
+typedef struct {
+    text root;
+    bool allowed[MAX_CPUS];
+    int cpus;
+} processor;
+
+/* `capacity` is 0 where the kernel gives none. A core's threads are neighbours, as Intel numbers them. */
+static void add_cores(processor *p, int cores, int threads, int capacity)
+{
+    for (int i = 0; i < cores * threads; i++, p->cpus++) {
+        text folder = text_format("%s/system/cpu/cpu%d", p->root.s, p->cpus);
+        int first = p->cpus - i % threads;
+        text siblings = threads == 1 ? text_format("%d\n", first) : text_format("%d-%d\n", first, first + threads - 1);
+        put(folder.s, "topology/thread_siblings_list", siblings.s);
+        if (capacity)
+            put(folder.s, "cpu_capacity", text_format("%d\n", capacity).s);
+        p->allowed[p->cpus] = true;
+    }
+}
+
+static int useful_cores(const processor *p)
+{
+    return count_useful_cores(p->root.s, p->allowed, p->cpus);
+}
+
+static void siblings_count_as_one_core(void **state)
+{
+    (void)state;
+    processor ryzen = {scratch_folder(), .cpus = 16};
+    for (int cpu = 0; cpu < 16; cpu++)
+        ryzen.allowed[cpu] = true;
+    assert_int_equal(useful_cores(&ryzen), 16); /* a sandbox that hides the topology */
+    for (int cpu = 0; cpu < 16; cpu++)
+        put(ryzen.root.s, text_format("system/cpu/cpu%d/topology/thread_siblings_list", cpu).s,
+            text_format("%d,%d\n", cpu % 8, cpu % 8 + 8).s);
+    assert_int_equal(useful_cores(&ryzen), 8);
+    ryzen.allowed[0] = ryzen.allowed[1] = ryzen.allowed[9] = false; /* the first core is still there, as 8 */
+    assert_int_equal(useful_cores(&ryzen), 7);
+}
+
+static void efficiency_cores_join_only_if_they_add_much(void **state)
+{
+    (void)state;
+    processor core_i7 = {scratch_folder()};
+    add_cores(&core_i7, 8, 2, 1024);
+    add_cores(&core_i7, 4, 1, 1024);
+    put(core_i7.root.s, "cpu_atom/cpus", "16-19\n");
+    assert_int_equal(useful_cores(&core_i7), 8);
+
+    processor laptop = {scratch_folder()};
+    add_cores(&laptop, 2, 2, 0);
+    add_cores(&laptop, 8, 1, 0);
+    put(laptop.root.s, "cpu_atom/cpus", "4-11\n");
+    assert_int_equal(useful_cores(&laptop), 10);
+
+    processor board = {scratch_folder()};
+    add_cores(&board, 4, 1, 414);
+    add_cores(&board, 3, 1, 870);
+    add_cores(&board, 1, 1, 1024);
+    assert_int_equal(useful_cores(&board), 4);
+    memset(board.allowed + 4, 0, 4); /* the little ones are all that it may use */
+    assert_int_equal(useful_cores(&board), 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_ancestor_limits_a_unified_group),
         cmocka_unit_test(legacy_groups_are_read_too),
+        cmocka_unit_test(siblings_count_as_one_core),
+        cmocka_unit_test(efficiency_cores_join_only_if_they_add_much),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

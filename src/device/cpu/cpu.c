@@ -1,5 +1,6 @@
 /* The CPU back end. */
 #include "base/platform.h"
+#include "device/cpu/blas.h"
 #include "device/cpu/embed.h"
 #include "device/cpu/packed_keys.h"
 #include "device/cpu/weight_cache.h"
@@ -7,6 +8,7 @@
 typedef struct {
     device base;
     cpu_level level;
+    sgemm_fn *sgemm; /* NULL unless a BLAS takes the float32 products */
 } cpu_device;
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 
 static const option_spec OPTIONS[] = {
     {"cpu.kernels", "auto", CPU_LEVEL_NAMES},
+    {"cpu.blas", "auto", NULL},
     {"cpu.weight_cache", "false", OPTION_FLAG},
     {"cpu.weight_cache_mb", "16000", OPTION_NUMBER},
     {0},
@@ -34,6 +37,12 @@ static const cpu_level *level_of(const device *d)
     return &((const cpu_device *)d)->level;
 }
 
+/* NULL unless this matrix's product goes to a BLAS. */
+static sgemm_fn *sgemm_for(const device *d, const matrix *m)
+{
+    return m->format == FORMAT_REARRANGED ? ((const cpu_device *)d)->sgemm : NULL;
+}
+
 const product_kernel *product_for(const device *d, const matrix *m)
 {
     const cpu_level *level = level_of(d);
@@ -41,7 +50,7 @@ const product_kernel *product_for(const device *d, const matrix *m)
         return level->products[precision_for_format(m->format)];
     if (!level->kernels)
         return NULL;
-    bool balanced = m->format == FORMAT_REARRANGED && level->kernels->balanced_products && m->type != DTYPE_F16;
+    bool balanced = m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->balanced_products && m->type != DTYPE_F16;
     return balanced ? &level->kernels->balanced_products[m->type] : &level->kernels->float_products[m->type];
 }
 
@@ -96,11 +105,14 @@ static device *cpu_open(const device_info *info, const device_settings *settings
                   wanted, info->capabilities);
         return NULL;
     }
+    if (d->level.kernels && !blas_open(option_text(settings->options, "cpu.blas"), &d->sgemm, err))
+        return NULL;
     device_info *own = &d->base.info;
     int threads = pool_size(settings->threads);
-    snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels", platform_cpu_name().s, threads,
-             threads == 1 ? "" : "s", d->level.name);
+    snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels%s", platform_cpu_name().s, threads,
+             threads == 1 ? "" : "s", d->level.name, d->sgemm ? ", BLAS" : "");
     describe_arithmetic(&d->level, own);
+    own->rearranges_floats = own->rearranges_floats || d->sgemm;
     return &d->base;
 }
 
@@ -118,7 +130,8 @@ static bool cpu_supports(device *d, const node *n, pirun_error *why)
 
 static int cpu_variants(const device *d, const node *n)
 {
-    return n->op == OP_LINEAR && level_of(d)->kernels ? linear_variants(product_for(d, n->weights)) : 1;
+    bool own_product = n->op == OP_LINEAR && level_of(d)->kernels && !sgemm_for(d, n->weights);
+    return own_product ? linear_variants(product_for(d, n->weights)) : 1;
 }
 
 static size_t cpu_weight_bytes(const device *d, const matrix *m)
@@ -165,6 +178,8 @@ static size_t scratch_for(const device *d, const launch *l, const int *limits)
         return (size_t)l->out.cols * sizeof(float);
     if (!level_of(d)->kernels)
         return reference_scratch(l, threads);
+    if (l->node->op == OP_LINEAR && sgemm_for(d, l->node->weights))
+        return blas_scratch(threads);
     if (l->node->op == OP_LINEAR)
         return linear_scratch(l, product_for(d, l->node->weights), limits, threads);
     return l->node->op == OP_ATTENTION ? attention_scratch(l, threads) : 0;
@@ -256,6 +271,8 @@ static bool run_launch(const cpu_queue *q, const launch *l, const int *variables
         return embed_run(&call, p->tokens, err);
     if (!call.kernels)
         reference_run(&call);
+    else if (m && sgemm_for(d, m))
+        blas_run(&call, product_for(d, m), sgemm_for(d, m));
     else if (m)
         linear_run(&call, product_for(d, m));
     else if (l->node->op == OP_ATTENTION)

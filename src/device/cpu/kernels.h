@@ -75,6 +75,8 @@ typedef struct product_kernel {
     void (*multiply)(const tile_job *job);
     precision precision;
     const struct int8_format *format; /* NULL in the other precisions */
+    /* Only in float32: turns steps of a panel into rows of floats, `stride` apart, for a BLAS. */
+    void (*widen_steps)(const char *panel, int steps, size_t stride, float *into);
 
     const word_format *words;
     const word_tile *tiles[2]; /* the second, if there is one, is Winograd's and gives the same sums */

@@ -64,43 +64,40 @@ INLINE void multiply_floats(int rows, const tile_job *job, dtype type)
     tile_store(&sums, rows, TILE_VECTORS, job->sums);
 }
 
-KERNEL void pack_f32(const void *values, size_t stride, char *into)
+INLINE void widen_steps(const char *panel, int steps, size_t stride, float *into, dtype type)
 {
-    pack_float_chunk(values, stride, into, DTYPE_F32);
+    for (int step = 0; step < steps; step++, panel += TILE_COLS * dtype_size(type), into += stride) {
+        vec weights[TILE_VECTORS];
+        widen_weights(panel, type, weights);
+        EACH_VECTOR (v)
+            store(into + (size_t)v * LANES, weights[v]);
+    }
 }
 
-KERNEL void pack_bf16(const void *values, size_t stride, char *into)
-{
-    pack_float_chunk(values, stride, into, DTYPE_BF16);
-}
+#define DEFINE_FLOAT_FUNCTIONS(NAME, type) \
+    KERNEL void NAME##_pack(const void *values, size_t stride, char *into) \
+    { \
+        pack_float_chunk(values, stride, into, type); \
+    } \
+    KERNEL void NAME##_multiply(const tile_job *job) \
+    { \
+        FOR_EVEN_ROWS(job->rows, multiply_floats, job, type); \
+    } \
+    KERNEL void NAME##_widen(const char *panel, int steps, size_t stride, float *into) \
+    { \
+        widen_steps(panel, steps, stride, into, type); \
+    }
+#define FLOAT_PRODUCT(NAME, weight_bytes) \
+    {TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, (weight_bytes) * TILE_COLS * CHUNK, NAME##_pack, pack_float_row, NAME##_multiply, PRECISION_F32, .widen_steps = NAME##_widen}
 
-KERNEL void pack_f16(const void *values, size_t stride, char *into)
-{
-    pack_float_chunk(values, stride, into, DTYPE_F16);
-}
-
-KERNEL void multiply_f32(const tile_job *job)
-{
-    FOR_EVEN_ROWS(job->rows, multiply_floats, job, DTYPE_F32);
-}
-
-KERNEL void multiply_bf16(const tile_job *job)
-{
-    FOR_EVEN_ROWS(job->rows, multiply_floats, job, DTYPE_BF16);
-}
-
-KERNEL void multiply_f16(const tile_job *job)
-{
-    FOR_EVEN_ROWS(job->rows, multiply_floats, job, DTYPE_F16);
-}
+DEFINE_FLOAT_FUNCTIONS(f32, DTYPE_F32)
+DEFINE_FLOAT_FUNCTIONS(bf16, DTYPE_BF16)
+DEFINE_FLOAT_FUNCTIONS(f16, DTYPE_F16)
 
 static const product_kernel FLOAT_PRODUCTS[DTYPE_COUNT] = {
-    [DTYPE_F32] = {TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, 4 * TILE_COLS *CHUNK, pack_f32, pack_float_row, multiply_f32,
-                   PRECISION_F32},
-    [DTYPE_BF16] = {TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, 2 * TILE_COLS *CHUNK, pack_bf16, pack_float_row,
-                    multiply_bf16, PRECISION_F32},
-    [DTYPE_F16] = {TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, 2 * TILE_COLS *CHUNK, pack_f16, pack_float_row, multiply_f16,
-                   PRECISION_F32},
+    [DTYPE_F32] = FLOAT_PRODUCT(f32, 4),
+    [DTYPE_BF16] = FLOAT_PRODUCT(bf16, 2),
+    [DTYPE_F16] = FLOAT_PRODUCT(f16, 2),
 };
 
 INLINE void finish_as(const epilogue *e, int kind, bool gated)

@@ -1,0 +1,77 @@
+/* A task widens a block of weights and hands it to the library, so the weights stay in their stored type. Blocks depend
+ * on the product's shape alone: the library gets the same calls, and so gives the same bits, for any number of threads.
+ */
+#include "device/cpu/blas.h"
+
+#include "base/platform.h"
+#include "device/cpu/linear_tasks.h"
+
+enum { BLOCK_ROWS = 320, BLOCK_COLS = 128, BLOCK_DEPTH = 1024 };
+enum { ROW_MAJOR = 101, NOT_TRANSPOSED = 111 }; /* as cblas.h has them */
+
+bool blas_open(const char *name, sgemm_fn **sgemm, pirun_error *err)
+{
+    *sgemm = NULL;
+    bool automatic = !name[0] || text_equal(name, "auto");
+    const char *file = automatic ? platform_blas() : name;
+    if (!file || text_equal(file, "none"))
+        return true;
+    void *library = platform_open_library_file(file);
+    if ((library && platform_find_function(library, "cblas_sgemm", sgemm)) || automatic)
+        return true;
+    return fail(err, PIRUN_NOT_FOUND, "cpu.blas: %s %s; name a library with the CBLAS interface, or none", file,
+                library ? "has no cblas_sgemm" : "cannot be loaded");
+}
+
+/* A worker's own memory. */
+typedef struct {
+    float weights[BLOCK_DEPTH * BLOCK_COLS];
+    float sums[BLOCK_ROWS * BLOCK_COLS];
+} workspace;
+
+size_t blas_scratch(int threads)
+{
+    return (size_t)threads * sizeof(workspace);
+}
+
+typedef struct {
+    const cpu_call *call;
+    const product_kernel *product;
+    sgemm_fn *sgemm;
+    linear_tasks tasks; /* a tile is one row */
+} blas_work;
+
+static void widen_block(const blas_work *w, range panels, int first_step, int steps, float *into)
+{
+    const product_kernel *product = w->product;
+    size_t skipped = (size_t)(first_step / product->chunk) * (size_t)product->panel_chunk_bytes;
+    for (int p = 0; p < panels.count; p++) {
+        size_t start = (size_t)(panels.first + p) * panel_bytes(w->call->node->weights, product);
+        product->widen_steps((const char *)w->call->weights + start + skipped, steps, BLOCK_COLS,
+                             into + (size_t)p * (size_t)product->tile_cols);
+    }
+}
+
+static void multiply_task(const void *job, int task, int worker)
+{
+    const blas_work *w = job;
+    const operand *x = &w->call->in[0];
+    workspace *own = (workspace *)w->call->scratch + worker;
+    range rows = task_tiles(&w->tasks, task), panels = task_panels(&w->tasks, task);
+    for (int done = 0; done < x->cols; done += BLOCK_DEPTH) {
+        int steps = MIN(BLOCK_DEPTH, x->cols - done);
+        float kept = done > 0 ? 1 : 0; /* of the sums so far */
+        widen_block(w, panels, done, steps, own->weights);
+        w->sgemm(ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED, rows.count, panels.count * w->product->tile_cols, steps, 1,
+                 row_at(x, rows.first) + done, (int)x->stride, own->weights, BLOCK_COLS, kept, own->sums, BLOCK_COLS);
+    }
+    finish_rows(w->call, w->product, rows, panels, (sums_layout){own->sums, BLOCK_COLS, (size_t)w->product->tile_cols});
+}
+
+void blas_run(const cpu_call *call, const product_kernel *product, sgemm_fn *sgemm)
+{
+    blas_work w = {call, product, sgemm, {.tiles = call->out.rows, .panels = used_panels(call, product)}};
+    w.tasks.bands = CEIL_DIV(w.tasks.tiles, BLOCK_ROWS);
+    w.tasks.groups = CEIL_DIV(w.tasks.panels, BLOCK_COLS / product->tile_cols);
+    pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
+}

@@ -1,0 +1,16 @@
+/* Float32 products through a BLAS. Apple's, Accelerate, is the only way to its processors' matrix unit. */
+#pragma once
+
+#include "device/cpu/kernels.h"
+
+/* cblas_sgemm */
+typedef void sgemm_fn(int layout, int a_transposed, int b_transposed, int rows, int cols, int depth, float alpha,
+                      const float *a, int a_stride, const float *b, int b_stride, float beta, float *c, int c_stride);
+
+/* `name` is a library's file, "none", or "auto" for the system's own if that is worth using. False only if a file was
+ * named and is no use. `*sgemm` is NULL if there is no library. */
+bool blas_open(const char *name, sgemm_fn **sgemm, pirun_error *err);
+
+/* `product` is one of the kernel set's float_products, whose packed weights these read. */
+void blas_run(const cpu_call *call, const product_kernel *product, sgemm_fn *sgemm);
+size_t blas_scratch(int threads);
