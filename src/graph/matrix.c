@@ -41,15 +41,20 @@ void matrix_close(matrix_reader *reader)
         tensor_close(&reader->parts[i]);
 }
 
-void matrix_read(const matrix_reader *reader, int row, int col, int count, void *into)
+const void *matrix_at(const matrix_reader *reader, int row, int col)
 {
     const matrix *m = reader->matrix;
     int part = 0;
-    while (row >= tensor_rows(m->parts[part]))
+    while (part + 1 < m->part_count && row >= tensor_rows(m->parts[part]))
         row -= tensor_rows(m->parts[part++]);
     size_t start = (size_t)row * (size_t)tensor_cols(m->parts[part]) + (size_t)(m->first_col + col);
-    size_t size = dtype_size(m->type);
-    memcpy(into, (const char *)reader->parts[part].values + start * size, (size_t)count * size);
+    return (const char *)reader->parts[part].values + start * dtype_size(m->type);
+}
+
+void matrix_read(const matrix_reader *reader, int row, int col, int count, void *into)
+{
+    const matrix *m = reader->matrix;
+    memcpy(into, matrix_at(reader, row, col), (size_t)count * dtype_size(m->type));
     if (m->column_scale)
         for (int i = 0; i < count; i++)
             ((float *)into)[i] *= m->column_scale[col + i];

@@ -61,5 +61,8 @@ typedef struct {
 bool matrix_open(const matrix *m, matrix_reader *reader, pirun_error *err);
 void matrix_close(matrix_reader *reader);
 
+/* Where an element is stored, without its column's scale. The rest of its row follows it. */
+const void *matrix_at(const matrix_reader *reader, int row, int col);
+
 /* Copies `count` elements of a row, in the stored type. */
 void matrix_read(const matrix_reader *reader, int row, int col, int count, void *into);

@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
+#define KERNEL_SET AVX512_KERNELS
 #define LANES 16
 #define TILE_ROWS 12
 #define TILE_VECTORS 2

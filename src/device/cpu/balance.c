@@ -9,45 +9,27 @@
 #include "device/cpu/panels.h"
 
 /* Rows are summed in this many slabs, in a fixed order, whatever the number of threads. */
-enum { SLABS = 16, SAMPLE_ROWS = 256, SAMPLE_ROUNDS = 3, PARTIAL_SUMS = 16 };
+enum { SLABS = 16, SAMPLE_ROWS = 256, SAMPLE_ROUNDS = 3 };
 
 typedef struct {
     const matrix_reader *reader;
+    const kernel_set *kernels;
     size_t width; /* the columns, padded to READ_COLS */
     int rows;     /* how many are read, evenly spread */
     float *inverse;
     float *slabs; /* for each, a row's values and then each column's sum of squares */
 } balance_work;
 
-static float scaled_squares(const float *restrict values, const float *restrict inverse, size_t width)
-{
-    float partial[PARTIAL_SUMS] = {0}, sum = 0;
-    for (size_t col = 0; col < width; col += PARTIAL_SUMS)
-        for (size_t i = 0; i < PARTIAL_SUMS; i++)
-            partial[i] += (values[col + i] * inverse[col + i]) * (values[col + i] * inverse[col + i]);
-    for (size_t i = 0; i < PARTIAL_SUMS; i++)
-        sum += partial[i];
-    return sum;
-}
-
-static void add_squares(const float *restrict values, float weight, size_t width, float *restrict sums)
-{
-    for (size_t col = 0; col < width; col += PARTIAL_SUMS)
-        for (size_t i = 0; i < PARTIAL_SUMS; i++)
-            sums[col + i] += (values[col + i] * weight) * (values[col + i] * weight);
-}
-
 static void measure_slab(const void *job, int slab, int worker)
 {
     (void)worker;
     const balance_work *w = job;
+    const matrix *m = w->reader->matrix;
     float *values = w->slabs + 2 * (size_t)slab * w->width, *sums = values + w->width;
     memset(sums, 0, w->width * sizeof *sums);
     for (int i = w->rows * slab / SLABS; i < w->rows * (slab + 1) / SLABS; i++) {
-        for (size_t col = 0; col < w->width; col += READ_COLS)
-            read_floats(w->reader, (int)((int64_t)i * w->reader->matrix->rows / w->rows), (int)col, values + col);
-        float squares = scaled_squares(values, w->inverse, w->width);
-        add_squares(values, squares > 0 ? 1 / sqrtf(squares) : 1, w->width, sums);
+        read_floats(w->reader, w->kernels, (int)((int64_t)i * m->rows / w->rows), (range){0, m->cols}, values);
+        w->kernels->add_row_squares(values, w->inverse, w->width, sums);
     }
 }
 
@@ -70,11 +52,11 @@ static void measure(balance_work *w, int rows, pool *threads, float *sizes)
     }
 }
 
-bool find_balance(const matrix_reader *reader, pool *threads, float *balance, pirun_error *err)
+bool find_balance(const matrix_reader *reader, const kernel_set *kernels, pool *threads, float *balance, pirun_error *err)
 {
     const matrix *m = reader->matrix;
     arena memory = {0};
-    balance_work w = {reader, .width = (size_t)ROUND_UP(m->cols, READ_COLS)};
+    balance_work w = {reader, kernels, .width = (size_t)ROUND_UP(m->cols, READ_COLS)};
     w.inverse = arena_alloc(&memory, (2 * SLABS + 1) * w.width, sizeof(float), err);
     if (!w.inverse)
         return false;

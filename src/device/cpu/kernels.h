@@ -78,6 +78,7 @@ typedef struct product_kernel {
     /* Only in float32: turns steps of a panel into rows of floats, `stride` apart, for a BLAS. */
     void (*widen_steps)(const char *panel, int steps, size_t stride, float *into);
 
+    const kernel_set *kernels; /* which read the weights; NULL if they are packed as they are stored */
     const word_format *words;
     const word_tile *tiles[2]; /* the second, if there is one, is Winograd's and gives the same sums */
 } product_kernel;
@@ -136,6 +137,10 @@ typedef void row_fn(const row_job *job);
 struct kernel_set {
     int tile_cols;
     row_fn *rows[OP_COUNT];
+    /* Turns weights into floats. Only float32 ones may have `factors`. */
+    void (*widen_stored)(dtype type, const void *from, const float *factors, size_t count, float *into);
+    /* Adds a row's squares to `sums`, scaled so that the row times `inverse` would have length 1. */
+    void (*add_row_squares)(const float *row, const float *inverse, size_t width, float *sums);
     void (*finish)(const epilogue *e);
     void (*attend)(const attention_job *job);
     void (*attend_in_int16)(const attention_job *job);

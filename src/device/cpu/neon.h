@@ -4,6 +4,7 @@
 #include <arm_neon.h>
 
 #define TARGET
+#define KERNEL_SET NEON_KERNELS
 #define LANES 4
 #define TILE_ROWS 6
 #define TILE_VECTORS 4

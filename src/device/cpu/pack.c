@@ -23,19 +23,24 @@ size_t packed_bytes(const matrix *m, const product_kernel *product)
     return ROUND_UP(size, CACHE_LINE);
 }
 
-void read_floats(const matrix_reader *reader, int row, int col, float *restrict into)
+void read_floats(const matrix_reader *reader, const kernel_set *kernels, int row, range cols, float *into)
 {
     const matrix *m = reader->matrix;
-    int count = MIN(READ_COLS, m->cols - col);
-    uint16_t halves[READ_COLS];
-    void *stored = m->type == DTYPE_F32 ? (void *)into : halves;
-    if (count < READ_COLS)
-        memset(stored, 0, READ_COLS * dtype_size(m->type));
-    matrix_read(reader, row, col, count, stored);
-    if (m->type == DTYPE_BF16)
-        dtype_widen(DTYPE_BF16, halves, READ_COLS, into);
-    if (m->type == DTYPE_F16)
-        dtype_widen(DTYPE_F16, halves, READ_COLS, into);
+    const float *factors = m->column_scale ? m->column_scale + cols.first : NULL;
+    kernels->widen_stored(m->type, matrix_at(reader, row, cols.first), factors, (size_t)cols.count, into);
+}
+
+/* A panel's rows are read a piece of each at a time, which is more streams than the processor follows by itself. */
+static void fetch_next_piece(const pack_work *w, int row, range cols)
+{
+    const matrix *m = w->matrix;
+    bool last = cols.first + cols.count == m->cols;
+    int next_row = last ? row + panel_outputs(m, w->product) : row;
+    if (next_row >= m->rows)
+        return;
+    const char *next = matrix_at(&w->reader, next_row, last ? 0 : cols.first + cols.count);
+    for (size_t at = 0; at < (size_t)cols.count * dtype_size(m->type); at += CACHE_LINE)
+        __builtin_prefetch(next + at, 0, 2);
 }
 
 /* The matrix row that a panel's lane holds, or -1 for padding. */
@@ -59,10 +64,13 @@ static void read_lane(const pack_work *w, int row, int col, float *restrict into
     int count = MIN(READ_COLS, w->matrix->cols - col);
     if (row < 0 || count < READ_COLS)
         memset(into, 0, READ_COLS * sizeof *into);
-    if (row >= 0 && w->product->precision == PRECISION_F32)
+    if (row < 0)
+        return;
+    fetch_next_piece(w, row, (range){col, count});
+    if (w->product->kernels)
+        read_floats(&w->reader, w->product->kernels, row, (range){col, count}, into);
+    else
         matrix_read(&w->reader, row, col, count, into);
-    else if (row >= 0)
-        read_floats(&w->reader, row, col, into);
     if (w->inverse_balance)
         multiply_lane(into, w->inverse_balance + col);
 }
@@ -89,10 +97,13 @@ static void pack_chunks(const void *job, int panel, int worker)
 static float encode_lane(const pack_work *w, int row, span s, word *into)
 {
     _Alignas(CACHE_LINE) float values[2 * SPAN_WORDS];
-    if (row < 0)
+    range cols = {s.first_col, s.cols};
+    if (row >= 0) {
+        fetch_next_piece(w, row, cols);
+        read_floats(&w->reader, w->product->kernels, row, cols, values);
+    } else {
         memset(values, 0, sizeof values);
-    for (int col = 0; row >= 0 && col < s.cols; col += READ_COLS)
-        read_floats(&w->reader, row, s.first_col + col, values + col);
+    }
     const word_format *format = w->product->words;
     return format->encode(values, w->inverse_balance + s.first_col, s.cols, LINE_WORDS, into) / format->rotation_gain;
 }
@@ -117,7 +128,7 @@ static bool prepare_balance(pack_work *w, pool *threads, arena *memory, pirun_er
 {
     float *balance = (float *)(w->into + balance_offset(w->matrix, w->product));
     w->inverse_balance = arena_alloc(memory, balance_bytes(w->matrix, w->product), 1, err);
-    if (!w->inverse_balance || !find_balance(&w->reader, threads, balance, err))
+    if (!w->inverse_balance || !find_balance(&w->reader, w->product->kernels, threads, balance, err))
         return false;
     for (int i = 0; i < w->matrix->cols; i++) {
         if (w->product->precision == PRECISION_F32 && isfinite(balance[i]))

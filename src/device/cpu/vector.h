@@ -1,7 +1,8 @@
 /* Portable vectors, in the notation that gcc and clang share. A file for an instruction set defines
  *
- *     TARGET    the attribute that allows its instructions
- *     LANES     floats in a vector
+ *     TARGET     the attribute that allows its instructions
+ *     LANES      floats in a vector
+ *     KERNEL_SET the name of its kernel_set
  *
  * includes this, and then defines the few operations that are declared here but have no portable spelling.
  */

@@ -85,7 +85,7 @@ INLINE void multiply_integers(int rows, const tile_job *job, chunk_fn *sum, size
         TILE_ROWS,       TILE_COLS,           INT8_CHUNK,                                               \
         row_size,        INT8_PANEL_BYTES, NAME##_pack_panel,                                                    \
         NAME##_pack_row, NAME##_multiply,     PRECISION_INT8,                   \
-        &NAME##_format}
+        &NAME##_format, .kernels = &KERNEL_SET}
 
 #define INT8_PRODUCT(NAME, dot, ...)                                                                     \
     INLINE void NAME##_sum(integer_tile *sums, int rows, const char *a, const char *b, const tile_job *job, \

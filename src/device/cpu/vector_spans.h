@@ -202,4 +202,4 @@ INLINE void add_strassen_of(span_sums s, bool f)
 
 /* The rest of the arguments are its tiles. */
 #define WORD_PRODUCT(arithmetic, word_kind, ...) \
-    {.tile_cols = TILE_COLS, .precision = (arithmetic), .words = (word_kind), .tiles = {__VA_ARGS__}}
+    {.tile_cols = TILE_COLS, .precision = (arithmetic), .kernels = &KERNEL_SET, .words = (word_kind), .tiles = {__VA_ARGS__}}
