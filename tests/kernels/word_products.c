@@ -32,7 +32,7 @@ static bool check_integer_tile(const word_tile *tile, int rows, int cols, pirun_
         tile->start_rows(a, TILE_LINES, rows, row_starts);
         tile->start_cols(b, TILE_LINES, col_starts);
     }
-    tile->multiply(&(word_job){1, rows, TILE_LINES, a, b, row_starts, col_starts, sums, (const char *)a});
+    tile->multiply(&(word_job){rows, TILE_LINES, a, b, row_starts, col_starts, sums, a, (const char *)a});
     for (int i = 0; i < rows * cols; i++) {
         int64_t sum = 0;
         for (int k = 0; k < TILE_WORDS; k++)

@@ -4,6 +4,8 @@
 
 #include "device/cpu/avx512.h"
 
+#include "device/cpu/vector_int8.h"
+#include "device/cpu/vector_spans.h"
 #include "device/cpu/x86_dots.h"
 
 /* The first instruction saturates, so rows need limited pairs. */

@@ -1,13 +1,13 @@
 /* Blocks a word product for the caches and shares it among threads; see words.h.
  *
- * Rows are packed a batch at a time. A task then takes a band of tiles and a group of panels, span by span: the group's
- * span stays in the second-level cache while each tile's, in the first, meets all its panels. With Strassen, a tile
- * stands for two, of the even and of the odd rows, and panels go in twos. Its sums of weights are made as they are
- * needed, so it takes no more memory. Nothing in a result depends on the threads.
+ * Rows are packed a batch at a time. A task then takes a band of tiles and a group of panels, span by span. The group's
+ * span stays in the second-level cache, and each of its operands stays in the first while a strip of tiles passes. With
+ * Strassen, a tile stands for two, of the even and of the odd rows, and panels go in twos. Its sums of weights are made
+ * as they are needed, so it takes no more memory. Nothing in a result depends on the threads.
  */
 #include "device/cpu/linear_tasks.h"
 
-enum { GROUP_PANELS = 8, MANY_TILES = 24, STRASSEN_ROWS = 96, STRASSEN_DEPTH = 512 };
+enum { GROUP_PANELS = 8, STRIP_TILES = 16, STRIP_ROWS = 60, STRASSEN_ROWS = 96, STRASSEN_DEPTH = 512 };
 enum { OTHER_TILE = 1, OTHER_SIDE = 2 }; /* a variant's bits: how it differs from the usual choice */
 
 /* After a tile's operands. It also gives start_rows something to read past them. */
@@ -33,7 +33,7 @@ typedef struct {
     word operands[GROUP_PANELS / 2 * STRASSEN_PRODUCTS * SPAN_WORDS / 2 * TILE_MAX_COLS];
     word unsplit[2][SPAN_WORDS * TILE_MAX_COLS]; /* two tiles or panels */
     word col_starts[GROUP_PANELS][STRASSEN_PRODUCTS * TILE_MAX_COLS];
-    word products[STRASSEN_PRODUCTS * TILE_MAX_ROWS * TILE_MAX_COLS];
+    word products[STRASSEN_PRODUCTS * STRIP_TILES * TILE_MAX_ROWS * TILE_MAX_COLS];
     float sums[(BAND_MAX_ROWS + 2 * TILE_MAX_ROWS) * GROUP_PANELS * TILE_MAX_COLS];
 } workspace;
 
@@ -105,6 +105,7 @@ static const char *stored_span(const span_work *w, int panel, span s)
 /* One span of `side` panels, ready to be multiplied. */
 typedef struct {
     const word *operands; /* [products][lines * LINE_WORDS][tile_cols] */
+    const word *starts;   /* [products][tile_cols] */
     const float *scales[2];
 } ready_panels;
 
@@ -113,7 +114,7 @@ static ready_panels prepare_panels(const span_work *w, int first_panel, span s, 
     int lines = s.lines / w->side;
     size_t count = (size_t)lines * LINE_WORDS * (size_t)w->product->tile_cols;
     word *operands = own->operands + (size_t)(slot * w->products) * count;
-    ready_panels ready = {operands};
+    ready_panels ready = {operands, own->col_starts[slot]};
     const word *words[2] = {NULL};
     for (int i = 0; i < w->side; i++) {
         const char *stored = stored_span(w, first_panel + i, s);
@@ -138,36 +139,76 @@ static ready_panels prepare_panels(const span_work *w, int first_panel, span s, 
 typedef struct {
     const char *panel;
     int panels_left;
-    size_t span_bytes, job_bytes, fetched;
+    size_t span_bytes, line_bytes, fetched;
 } prefetcher;
 
-/* Fetching them is spread evenly over `jobs`. */
+/* Fetching them is spread evenly over that many jobs. */
 static prefetcher fetch_after(const span_work *w, range panels, span s, int jobs)
 {
     bool last = s.index + 1 == w->spans;
     span next = span_at(w->call->in[0].cols, w->format, last ? 0 : s.index + 1);
     int first = last ? panels.first + panels.count : panels.first;
-    size_t size = span_bytes(next, w->product), jobs_per_panel = (size_t)MAX(jobs / panels.count, 1);
+    size_t size = span_bytes(next, w->product), lines = (size_t)(MAX(jobs / panels.count, 1) * s.lines / w->side);
     return (prefetcher){stored_span(w, first, next), MIN(panels.count, w->tasks.panels * w->side - first), size,
-                        CEIL_DIV(size, jobs_per_panel)};
-}
-
-static void prefetch_with(word_job *job, const void *from, size_t size)
-{
-    job->prefetch = from;
-    job->prefetch_bytes = ROUND_UP(CEIL_DIV((uint32_t)size, (uint32_t)(job->products * job->lines)), 8);
+                        ROUND_UP(CEIL_DIV(size, lines), 8)};
 }
 
 static void prefetch_weights(const span_work *w, prefetcher *ahead, word_job *job)
 {
     if (ahead->panels_left <= 0)
         return;
-    prefetch_with(job, ahead->panel + ahead->fetched, ahead->job_bytes);
-    ahead->fetched += ahead->job_bytes;
+    job->prefetch = ahead->panel + ahead->fetched;
+    job->prefetch_bytes = ahead->line_bytes;
+    ahead->fetched += ahead->line_bytes * (size_t)job->lines;
     if (ahead->fetched >= ahead->span_bytes) {
         ahead->panel += w->panel_bytes;
         ahead->panels_left--;
         ahead->fetched = 0;
+    }
+}
+
+static const word *row_operand(const packed_tile *t, int product)
+{
+    return t->operands + (size_t)(product * t->lines * t->rows) * LINE_WORDS;
+}
+
+typedef struct {
+    packed_tile tiles[STRIP_TILES];
+    int count;
+} strip;
+
+/* Leaves each tile's products after those of the last. `then` is the rows' operand that will be needed after these. */
+static void multiply_strip(const span_work *w, const strip *s, const ready_panels *panels, const word *then,
+                           prefetcher *ahead, word *products)
+{
+    size_t cols = (size_t)w->product->tile_cols, panel_words = (size_t)s->tiles[0].lines * LINE_WORDS * cols;
+    const packed_tile *first = s->tiles, *end = first + s->count;
+    for (int p = 0; p < w->products; p++) {
+        const word *after_last = p + 1 < w->products ? row_operand(first, p + 1) : then;
+        word *own_products = products;
+        for (const packed_tile *t = first; t < end; t++) {
+            word_job job = {t->rows, t->lines, row_operand(t, p), panels->operands + (size_t)p * panel_words,
+                            t->starts + (size_t)(p * t->rows), panels->starts + (size_t)p * cols,
+                            own_products + (size_t)(p * t->rows) * cols,
+                            .next_a = t + 1 < end ? row_operand(t + 1, p) : after_last,
+                            .prefetch = (const char *)panels->starts};
+            if (t + 1 < end)
+                __builtin_prefetch(t[1].starts + (size_t)(p * t[1].rows));
+            prefetch_weights(w, ahead, &job);
+            w->tile->multiply(&job);
+            own_products += (size_t)(w->products * t->rows) * cols;
+        }
+    }
+}
+
+static void add_strip(const span_work *w, const strip *s, span_sums added)
+{
+    for (const packed_tile *t = s->tiles; t < s->tiles + s->count; t++) {
+        added.rows = t->rows;
+        added.row_scales = t->scales;
+        (w->side == 2 ? w->format->add_strassen : w->format->add_plain)(&added);
+        added.products += (size_t)(w->products * t->rows) * (size_t)w->product->tile_cols;
+        added.sums += (size_t)(w->side * t->rows) * added.stride;
     }
 }
 
@@ -177,33 +218,27 @@ static void multiply_span(const span_work *w, range tiles, range panels, span s,
     ready_panels ready[GROUP_PANELS];
     for (int slot = 0; slot < slots; slot++)
         ready[slot] = prepare_panels(w, panels.first + slot * w->side, s, slot, own);
+    prefetcher ahead = fetch_after(w, panels, s, tiles.count * slots * w->products);
 
-    /* With many tiles, one job of each is enough to fetch the weights. The others fetch the next tile's rows. */
-    int row_fetchers = tiles.count >= MANY_TILES ? slots - 1 : 0;
-    prefetcher ahead = fetch_after(w, panels, s, tiles.count * (slots - row_fetchers));
-
-    size_t cols = (size_t)w->product->tile_cols, stride = (size_t)panels.count * cols;
+    size_t slot_cols = (size_t)w->side * (size_t)w->product->tile_cols, stride = (size_t)slots * slot_cols;
     float *sums = own->sums;
-    for (int tile = tiles.first; tile < tiles.first + tiles.count; tile++) {
-        packed_tile t = tile_at(w, tile, s);
-        size_t tile_bytes = (size_t)t.rows * row_words(w->side) * sizeof(word);
-        size_t part_bytes = tile_bytes / (size_t)MAX(row_fetchers, 1);
+    int strips = CEIL_DIV(tiles.count, MIN(STRIP_TILES, STRIP_ROWS / w->tile->rows));
+    for (int index = 0; index < strips; index++) {
+        range own_tiles = share(tiles.count, strips, index);
+        strip part = {.count = own_tiles.count};
+        for (int i = 0; i < part.count; i++)
+            part.tiles[i] = tile_at(w, tiles.first + own_tiles.first + i, s);
+        const packed_tile *first = part.tiles, *last = first + part.count - 1;
+        const word *next_strip = last->operands + (size_t)last->rows * row_words(w->side);
         for (int slot = 0; slot < slots; slot++) {
-            word_job job = {w->products, t.rows, t.lines, t.operands, ready[slot].operands, t.starts,
-                            own->col_starts[slot], own->products, .prefetch = (const char *)t.operands};
-            if (slot < row_fetchers)
-                prefetch_with(&job, (const char *)t.operands + tile_bytes + (size_t)slot * part_bytes, part_bytes);
-            else
-                prefetch_weights(w, &ahead, &job);
-            w->tile->multiply(&job);
-            span_sums added = {t.rows, own->products, t.scales, {ready[slot].scales[0], ready[slot].scales[1]},
-                               sums + (size_t)(slot * w->side) * cols, stride, .resume = s.index > 0};
-            (w->side == 2 ? w->format->add_strassen : w->format->add_plain)(&added);
+            multiply_strip(w, &part, &ready[slot], slot + 1 < slots ? first->operands : next_strip, &ahead, own->products);
+            add_strip(w, &part, (span_sums){.products = own->products, .col_scales = {ready[slot].scales[0], ready[slot].scales[1]},
+                                 .sums = sums + (size_t)slot * slot_cols, .stride = stride, .resume = s.index > 0});
         }
-        int rows = MIN(t.rows * w->side, w->rows.count - t.first_row);
+        int rows = MIN(last->first_row + last->rows * w->side, w->rows.count) - first->first_row;
         if (s.index + 1 == w->spans)
-            finish_rows(w->call, w->product, (range){w->rows.first + t.first_row, rows}, panels,
-                        (sums_layout){sums, stride, cols});
+            finish_rows(w->call, w->product, (range){w->rows.first + first->first_row, rows}, panels,
+                        (sums_layout){sums, stride, (size_t)w->product->tile_cols});
         sums += (size_t)rows * stride;
     }
 }

@@ -51,9 +51,10 @@ INLINE void multiply_packed(const word_tile *how, word_job job)
         carried += spare; /* the same tiles as `share` gives, without dividing for each */
         job.rows = rows / tiles + (carried >= tiles);
         carried -= carried >= tiles ? tiles : 0;
+        job.next_a = job.a + (size_t)(job.rows * job.lines) * LINE_WORDS;
         job.prefetch = (const char *)job.a;
         how->multiply(&job);
-        job.a += (size_t)(job.rows * job.lines) * LINE_WORDS;
+        job.a = job.next_a;
         job.row_starts += job.rows;
         job.sums += (size_t)job.rows * TILE_COLS;
     }
@@ -63,7 +64,7 @@ KERNEL void score_packed_keys(const rounded_attention *r, const packed_block *bl
 {
     const attention_job *job = r->softmax.job;
     float *scores = r->softmax.scores;
-    multiply_packed(job->tile, (word_job){1, count, CEIL_DIV(job->head_size, LINE_VALUES), block->keys, r->query_words,
+    multiply_packed(job->tile, (word_job){count, CEIL_DIV(job->head_size, LINE_VALUES), block->keys, r->query_words,
                                           block->key_starts, r->query_starts, (word *)scores});
     vec scales[TILE_VECTORS];
     memcpy(scales, r->query_scales, sizeof scales);
@@ -102,7 +103,7 @@ KERNEL void mix_packed_values(const rounded_attention *r, const packed_block *bl
     const running_softmax *s = &r->softmax;
     int head_size = s->job->head_size;
     float *products = s->scores, *results = s->results;
-    multiply_packed(s->job->tile, (word_job){1, head_size, CEIL_DIV(count, LINE_VALUES), block->values, r->weight_words,
+    multiply_packed(s->job->tile, (word_job){head_size, CEIL_DIV(count, LINE_VALUES), block->values, r->weight_words,
                                              block->value_starts, r->weight_starts, (word *)products});
     vec scales[TILE_VECTORS], shrinks[TILE_VECTORS];
     memcpy(scales, r->weight_scales, sizeof scales);

@@ -1,8 +1,9 @@
-/* Float32 as a word product, for any instruction set whose file defines WINOGRAD_FLOAT_PAIRS. The weights keep every
+/* Float32 as a word product, on x86. The weights keep every
  * bit and their stored type, though not float16, as scaling could take that out of its range. */
 #pragma once
 
 #include "device/cpu/vector_spans.h"
+#include "device/cpu/x86_dots.h"
 
 KERNEL void make_bf16_panel(const word *columns, size_t stride, int lines, void *panel)
 {
@@ -20,11 +21,7 @@ KERNEL void widen_bf16_panel(const void *panel, int lines, word *into)
 }
 
 DEFINE_WORD_FUNCTIONS(floats, true)
-#if WINOGRAD_FLOAT_PAIRS > 0
 WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, WINOGRAD_FLOAT_PAIRS);
-#else
-PLAIN_TILE(FLOAT_TILE, dot_floats, true);
-#endif
 
 static const word_format F32_WORDS = {1, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
 static const word_format BF16_WORDS = {1, FLOAT_BLOCK, DTYPE_BF16, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_bf16_panel, .widen_panel = widen_bf16_panel};

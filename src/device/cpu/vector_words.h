@@ -18,7 +18,7 @@ typedef struct {
     int pairs; /* of a line's words, i and i + HALF_LINE go Winograd's way for i below this */
 } word_arithmetic;
 
-enum { HALF_LINE = LINE_WORDS / 2, LINE_PREFETCHES = MIN(HALF_LINE, LINE_WORDS / STEPS_TOGETHER) };
+enum { HALF_LINE = LINE_WORDS / 2, LINE_PREFETCHES = TILE_COLS / 8 };
 
 INLINE ivec splat_word(const void *from)
 {
@@ -30,11 +30,6 @@ INLINE ivec splat_word(const void *from)
 INLINE ivec load_words(const word *from)
 {
     return (ivec)load(from);
-}
-
-INLINE ivec dot_floats(ivec sums, ivec weights, ivec value)
-{
-    return (ivec)multiply_add((vec)weights, (vec)value, (vec)sums);
 }
 
 INLINE ivec add_words(ivec a, ivec b, bool floats)
@@ -57,10 +52,8 @@ INLINE ivec subtract_sums(ivec a, ivec b, bool floats)
     return floats ? (ivec)((vec)a - (vec)b) : (ivec)((uvec)a - (uvec)b);
 }
 
-INLINE void load_step(word_arithmetic how, const word *b, int step, ivec *weights)
+INLINE void load_step(const word *b, int step, ivec *weights)
 {
-    if (how.floats && VECTOR_REGISTERS == 16) /* so small a tile outruns the processor's own prefetching */
-        __builtin_prefetch(b + (size_t)(step + LINE_WORDS) * TILE_COLS);
     EACH_VECTOR (v)
         weights[v] = load_words(b + (size_t)step * TILE_COLS + (size_t)v * LANES);
 }
@@ -82,7 +75,7 @@ INLINE void add_pair(word_arithmetic how, ivec *sums, const word *value, const i
 INLINE void plain_step(word_arithmetic how, integer_tile *t, int rows, const word *a, const word *b, int step)
 {
     ivec weights[TILE_VECTORS];
-    load_step(how, b, step, weights);
+    load_step(b, step, weights);
     EACH_ROW (r, rows)
         add_plainly(how, t->at[r], a + (size_t)r * LINE_WORDS + step, weights);
 }
@@ -90,8 +83,8 @@ INLINE void plain_step(word_arithmetic how, integer_tile *t, int rows, const wor
 INLINE void paired_step(word_arithmetic how, integer_tile *t, int rows, const word *a, const word *b, int step)
 {
     ivec first[TILE_VECTORS], second[TILE_VECTORS];
-    load_step(how, b, step, first);
-    load_step(how, b, step + HALF_LINE, second);
+    load_step(b, step, first);
+    load_step(b, step + HALF_LINE, second);
     EACH_ROW (r, rows)
         add_pair(how, t->at[r], a + (size_t)r * LINE_WORDS + step, first, second);
 }
@@ -102,9 +95,9 @@ INLINE void mixed_step(word_arithmetic how, integer_tile *t, int rows, const wor
                        int plain)
 {
     ivec first[TILE_VECTORS], second[TILE_VECTORS], third[TILE_VECTORS];
-    load_step(how, b, step, first);
-    load_step(how, b, step + HALF_LINE, second);
-    load_step(how, b, plain, third);
+    load_step(b, step, first);
+    load_step(b, step + HALF_LINE, second);
+    load_step(b, plain, third);
     EACH_ROW (r, rows + 2) {
         if (r < rows)
             add_pair(how, t->at[r], a + (size_t)r * LINE_WORDS + step, first, second);
@@ -119,16 +112,18 @@ INLINE int unpaired_word(word_arithmetic how, int index)
     return how.pairs + index / 2 + index % 2 * HALF_LINE;
 }
 
-INLINE void add_line(word_arithmetic how, integer_tile *t, int rows, const word *a, const word *b, const char **ahead,
-                     size_t prefetch_step)
+INLINE void add_line(word_arithmetic how, integer_tile *t, int rows, word_job *job)
 {
-    int unpaired = LINE_WORDS - 2 * how.pairs;
+    const word *a = job->a, *b = job->b;
+    int unpaired = LINE_WORDS - 2 * how.pairs, steps = MAX(how.pairs, unpaired);
     UNROLL
-    for (int i = 0; i < MAX(how.pairs, unpaired); i++) {
-        int steps = MAX(how.pairs, unpaired);
+    for (int i = 0; i < steps; i++) {
+        UNROLL
+        for (int row = i * rows / steps; row < (i + 1) * rows / steps; row++)
+            __builtin_prefetch(job->next_a + (size_t)row * LINE_WORDS);
         UNROLL
         for (int fetch = i * LINE_PREFETCHES / steps; fetch < (i + 1) * LINE_PREFETCHES / steps; fetch++)
-            *ahead = prefetch_and_step(*ahead, prefetch_step);
+            job->prefetch = prefetch_and_step(job->prefetch, job->prefetch_bytes / LINE_PREFETCHES);
         if (VECTOR_REGISTERS > 16 && i < how.pairs && i < unpaired) {
             mixed_step(how, t, rows, a, b, i, unpaired_word(how, i));
             continue;
@@ -151,20 +146,17 @@ INLINE void start_tile(word_arithmetic how, integer_tile *t, int rows, const wor
 
 INLINE void multiply_words(int rows, word_job job, word_arithmetic how)
 {
-    size_t prefetch_step = job.prefetch_bytes / LINE_PREFETCHES;
-    for (size_t p = 0; p < (size_t)job.products; p++) {
-        integer_tile t;
-        start_tile(how, &t, rows, job.row_starts + p * (size_t)rows, job.col_starts + p * TILE_COLS);
-        for (int left = job.lines; left > 0; left--) {
-            add_line(how, &t, rows, job.a, job.b, &job.prefetch, prefetch_step);
-            job.a += (size_t)rows * LINE_WORDS;
-            job.b += (size_t)LINE_WORDS * TILE_COLS;
-        }
-        EACH_ROW (r, rows)
-            EACH_VECTOR (v)
-                store(job.sums + (size_t)r * TILE_COLS + (size_t)v * LANES, (vec)t.at[r][v]);
-        job.sums += (size_t)rows * TILE_COLS;
+    integer_tile t;
+    start_tile(how, &t, rows, job.row_starts, job.col_starts);
+    for (int left = job.lines; left > 0; left--) {
+        add_line(how, &t, rows, &job);
+        job.a += (size_t)rows * LINE_WORDS;
+        job.next_a += (size_t)rows * LINE_WORDS;
+        job.b += (size_t)LINE_WORDS * TILE_COLS;
     }
+    EACH_ROW (r, rows)
+        EACH_VECTOR (v)
+            store(job.sums + (size_t)r * TILE_COLS + (size_t)v * LANES, (vec)t.at[r][v]);
 }
 
 INLINE void start_rows(word_arithmetic how, const word *a, int lines, int rows, word *starts)
@@ -189,8 +181,8 @@ INLINE void start_cols(word_arithmetic how, const word *b, int lines, word *star
         UNROLL
         for (int i = 0; i < how.pairs; i++) {
             ivec first[TILE_VECTORS], second[TILE_VECTORS];
-            load_step(how, b, i, first);
-            load_step(how, b, i + HALF_LINE, second);
+            load_step(b, i, first);
+            load_step(b, i + HALF_LINE, second);
             EACH_VECTOR (v)
                 sums[i % CHAINS][v] = how.dot(sums[i % CHAINS][v], first[v], second[v]);
         }

@@ -23,13 +23,13 @@ _Static_assert(4 * SPAN_VALUE_LIMIT <= INT16_MAX, "Strassen and Winograd togethe
 _Static_assert((int64_t)(SPAN_LENGTH_LIMIT + 12) * (SPAN_LENGTH_LIMIT + 12) <= INT32_MAX,
                "a span's sum must fit, though rounding its 512 values can add almost 12 to their length");
 
-/* Each array has this for each of the products, one after another. */
 typedef struct {
-    int products, rows, lines;
+    int rows, lines;
     const word *a;                       /* [lines][rows][LINE_WORDS] */
     const word *b;                       /* [lines * LINE_WORDS][tile_cols] */
     const word *row_starts, *col_starts; /* only Winograd's tiles read them */
     word *sums;                          /* [rows][tile_cols], of int32 or floats */
+    const word *next_a;                  /* which is fetched meanwhile */
     const char *prefetch;                /* weights that will be needed soon, */
     size_t prefetch_bytes;               /* and how much of them to ask for in each line */
 } word_job;

@@ -2,8 +2,7 @@
  * between registers at every step. */
 #pragma once
 
-#include "device/cpu/vector_int8.h"
-#include "device/cpu/vector_spans.h"
+#include "device/cpu/vector.h"
 
 #if LANES == 16
 #define REGISTER "v"
@@ -12,6 +11,12 @@
 #define REGISTER "x"
 #define ENCODING "%{vex%} " /* the form that needs AVX-VNNI, not AVX-512 */
 #endif
+
+INLINE ivec dot_floats(ivec sums, ivec weights, ivec value)
+{
+    __asm__("vfmadd231ps %1, %2, %0" : "+" REGISTER(sums) : REGISTER(value), REGISTER(weights));
+    return sums;
+}
 
 INLINE ivec dot_int16(ivec sums, ivec weights, ivec values)
 {
