@@ -55,7 +55,7 @@ bool run_passes(compiler *c, pirun_error *err)
                           .accepts = accepts,
                           .accepts_narrow = p->device->fuses ? accepts_narrow : NULL,
                           .precision_of = precision_of,
-                          .rearranges_floats = c->mode.optimize && p->device->info.rearranges_floats,
+                          .rearranged_rows = c->mode.optimize ? p->device->info.rearranged_rows : 0,
                           .observe = observe};
     return graph_optimize(&p->graph, level, &target, err);
 }

@@ -34,7 +34,7 @@ typedef struct {
     bool inexact_variants; /* variants of a kernel may round differently */
     unsigned linear_precisions, attention_precisions; /* bit p is set if it has precision p, besides float32 */
     precision auto_precision; /* its fastest that is no further from float32 than upstream's bfloat16 is */
-    bool rearranges_floats;   /* it multiplies float32 faster from FORMAT_REARRANGED */
+    int rearranged_rows; /* float32 products of at least so many rows are faster from FORMAT_REARRANGED; 0 for none */
 
     /* NULL, or the option that lets it keep values in bfloat16 and join neighbouring launches into one kernel. */
     const char *fusion_option;

@@ -15,7 +15,7 @@ typedef struct {
     /* The precision for the products of a node's stage. NULL leaves all in float32. */
     precision (*precision_of)(void *user, const node *n);
     /* Whether float32 products take FORMAT_REARRANGED. */
-    bool rearranges_floats;
+    int rearranged_rows; /* as in device_info */
     /* Shown the graph after each pass; may be NULL. */
     void (*observe)(void *user, const char *pass, const graph *g);
 } pass_target;

@@ -9,7 +9,6 @@
 #define TILE_ROWS 6
 #define TILE_VECTORS 2
 #define WINOGRAD_ROWS 4
-#define WINOGRAD_FLOAT_PAIRS 4
 #define VECTOR_REGISTERS 16
 #define STEPS_TOGETHER 8 /* a step is short here, so a loop's own instructions would slow it by a tenth */
 #define INTERLEAVE_LOW 0, 8, 1, 9, 2, 10, 3, 11

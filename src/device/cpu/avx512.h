@@ -9,7 +9,6 @@
 #define TILE_ROWS 12
 #define TILE_VECTORS 2
 #define WINOGRAD_ROWS 10
-#define WINOGRAD_FLOAT_PAIRS 5
 #define VECTOR_REGISTERS 32
 #define INTERLEAVE_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define INTERLEAVE_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31

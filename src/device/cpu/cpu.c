@@ -62,7 +62,7 @@ static void describe_arithmetic(const cpu_level *level, device_info *info)
     bool faster = level->kernels && INT16_BEATS_FLOATS;
     info->attention_precisions = faster ? 1U << PRECISION_INT16 : 0;
     info->auto_precision = faster ? PRECISION_INT16 : PRECISION_F32;
-    info->rearranges_floats = level->kernels && level->kernels->balanced_products && cpu_has_spare_adders();
+    info->rearranged_rows = level->kernels && cpu_has_spare_adders() ? level->kernels->balanced_from_rows : 0;
 }
 
 static int list_as(const backend *b, device_info *found)
@@ -112,7 +112,7 @@ static device *cpu_open(const device_info *info, const device_settings *settings
     snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels%s", platform_cpu_name().s, threads,
              threads == 1 ? "" : "s", d->level.name, d->sgemm ? ", BLAS" : "");
     describe_arithmetic(&d->level, own);
-    own->rearranges_floats = own->rearranges_floats || d->sgemm;
+    own->rearranged_rows = d->sgemm ? 1 : own->rearranged_rows;
     return &d->base;
 }
 

@@ -7,7 +7,8 @@
  */
 #include "device/cpu/linear_tasks.h"
 
-enum { GROUP_PANELS = 8, STRIP_TILES = 16, STRIP_ROWS = 60, STRASSEN_ROWS = 96, STRASSEN_DEPTH = 512 };
+enum { GROUP_WORDS = 2048, GROUP_MAX_PANELS = 8 }; /* the first is a group's panels times their spans' length */
+enum { STRIP_ROWS = 36, STRIP_MAX_TILES = 9 };
 enum { OTHER_TILE = 1, OTHER_SIDE = 2 }; /* a variant's bits: how it differs from the usual choice */
 
 /* After a tile's operands. It also gives start_rows something to read past them. */
@@ -30,11 +31,11 @@ typedef struct {
 
 /* A worker's own memory. */
 typedef struct {
-    word operands[GROUP_PANELS / 2 * STRASSEN_PRODUCTS * SPAN_WORDS / 2 * TILE_MAX_COLS];
-    word unsplit[2][SPAN_WORDS * TILE_MAX_COLS]; /* two tiles or panels */
-    word col_starts[GROUP_PANELS][STRASSEN_PRODUCTS * TILE_MAX_COLS];
-    word products[STRASSEN_PRODUCTS * STRIP_TILES * TILE_MAX_ROWS * TILE_MAX_COLS];
-    float sums[(BAND_MAX_ROWS + 2 * TILE_MAX_ROWS) * GROUP_PANELS * TILE_MAX_COLS];
+    word operands[GROUP_WORDS / 4 * STRASSEN_PRODUCTS * TILE_MAX_COLS];
+    word unsplit[2][SPAN_VALUES * TILE_MAX_COLS]; /* two tiles or panels */
+    word col_starts[GROUP_MAX_PANELS][STRASSEN_PRODUCTS * TILE_MAX_COLS];
+    word products[STRASSEN_PRODUCTS * STRIP_ROWS * TILE_MAX_COLS];
+    float sums[(BAND_MAX_ROWS + 2 * TILE_MAX_ROWS) * GROUP_MAX_PANELS * TILE_MAX_COLS];
 } workspace;
 
 /* Few enough to stay in the last-level cache, but enough for every thread to have work. */
@@ -43,16 +44,16 @@ static int batch_rows(int threads)
     return BAND_MAX_ROWS * CEIL_DIV(threads, 4);
 }
 
-static size_t row_words(int side)
+static size_t row_words(const word_format *f, int side)
 {
-    return (size_t)(side == 2 ? STRASSEN_PRODUCTS * SPAN_WORDS / 2 : SPAN_WORDS) + ROW_TRAILER_WORDS;
+    return (size_t)(side == 2 ? STRASSEN_PRODUCTS * f->span_words / 2 : f->span_words) + ROW_TRAILER_WORDS;
 }
 
 size_t span_scratch(const launch *l, const product_kernel *product, const int *limits, int threads)
 {
     size_t pairs = (size_t)CEIL_DIV(MIN(extent_value(l->out.rows, limits), batch_rows(threads)), 2);
     size_t spans = (size_t)span_count(l->in[0].cols, product->words);
-    return (size_t)threads * sizeof(workspace) + spans * pairs * row_words(2) * sizeof(word);
+    return (size_t)threads * sizeof(workspace) + spans * pairs * row_words(product->words, 2) * sizeof(word);
 }
 
 /* One span of one tile, packed. */
@@ -68,7 +69,7 @@ static packed_tile tile_at(const span_work *w, int tile, span s)
 {
     range rows = share(w->tile_rows, w->tasks.tiles, tile);
     packed_tile t = {rows.count, s.lines / w->side, .first_row = rows.first * w->side};
-    t.operands = w->packed_rows + (size_t)(s.index * w->tile_rows + rows.first) * row_words(w->side);
+    t.operands = w->packed_rows + (size_t)(s.index * w->tile_rows + rows.first) * row_words(w->format, w->side);
     t.starts = t.operands + (size_t)(w->products * t.lines * t.rows) * LINE_WORDS;
     t.scales = (float *)(t.starts + (size_t)(w->products * t.rows));
     return t;
@@ -76,7 +77,7 @@ static packed_tile tile_at(const span_work *w, int tile, span s)
 
 static void pack_tile(const void *job, int tile, int worker)
 {
-    static const float zeros[2 * SPAN_WORDS]; /* the partner of an odd last row */
+    static const float zeros[SPAN_VALUES]; /* the partner of an odd last row */
     const span_work *w = job;
     const operand *x = &w->call->in[0];
     const float *balance = balance_of(w->call, w->product);
@@ -173,7 +174,7 @@ static const word *row_operand(const packed_tile *t, int product)
 }
 
 typedef struct {
-    packed_tile tiles[STRIP_TILES];
+    packed_tile tiles[STRIP_MAX_TILES];
     int count;
 } strip;
 
@@ -215,21 +216,21 @@ static void add_strip(const span_work *w, const strip *s, span_sums added)
 static void multiply_span(const span_work *w, range tiles, range panels, span s, workspace *own)
 {
     int slots = panels.count / w->side;
-    ready_panels ready[GROUP_PANELS];
+    ready_panels ready[GROUP_MAX_PANELS];
     for (int slot = 0; slot < slots; slot++)
         ready[slot] = prepare_panels(w, panels.first + slot * w->side, s, slot, own);
     prefetcher ahead = fetch_after(w, panels, s, tiles.count * slots * w->products);
 
     size_t slot_cols = (size_t)w->side * (size_t)w->product->tile_cols, stride = (size_t)slots * slot_cols;
     float *sums = own->sums;
-    int strips = CEIL_DIV(tiles.count, MIN(STRIP_TILES, STRIP_ROWS / w->tile->rows));
+    int strips = CEIL_DIV(tiles.count, MIN(STRIP_MAX_TILES, STRIP_ROWS / w->tile->rows));
     for (int index = 0; index < strips; index++) {
         range own_tiles = share(tiles.count, strips, index);
         strip part = {.count = own_tiles.count};
         for (int i = 0; i < part.count; i++)
             part.tiles[i] = tile_at(w, tiles.first + own_tiles.first + i, s);
         const packed_tile *first = part.tiles, *last = first + part.count - 1;
-        const word *next_strip = last->operands + (size_t)last->rows * row_words(w->side);
+        const word *next_strip = last->operands + (size_t)last->rows * row_words(w->format, w->side);
         for (int slot = 0; slot < slots; slot++) {
             multiply_strip(w, &part, &ready[slot], slot + 1 < slots ? first->operands : next_strip, &ahead, own->products);
             add_strip(w, &part, (span_sums){.products = own->products, .col_scales = {ready[slot].scales[0], ready[slot].scales[1]},
@@ -260,7 +261,6 @@ int span_variants(const product_kernel *product)
     return product->tiles[1] ? 4 : 2;
 }
 
-/* Strassen's sums of weights pay only if many rows share them. */
 static void choose_method(span_work *w)
 {
     const cpu_call *call = w->call;
@@ -297,7 +297,7 @@ void span_run(const cpu_call *call, const product_kernel *product)
         w.tile_rows = CEIL_DIV(w.rows.count, w.side);
         w.tasks = (linear_tasks){.tiles = CEIL_DIV(w.tile_rows, w.tile->rows),
                                  .panels = CEIL_DIV(used_panels(call, product), w.side)};
-        choose_tasks(&w.tasks, BAND_MAX_ROWS / (w.side * w.tile->rows), GROUP_PANELS / w.side, threads);
+        choose_tasks(&w.tasks, BAND_MAX_ROWS / (w.side * w.tile->rows), GROUP_WORDS / w.format->span_words / w.side, threads);
         run_packing(call, pack_tile, &w, w.tasks.tiles);
         pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
     }

@@ -96,7 +96,7 @@ static void pack_chunks(const void *job, int panel, int worker)
 /* Returns the column's scale. */
 static float encode_lane(const pack_work *w, int row, span s, word *into)
 {
-    _Alignas(CACHE_LINE) float values[2 * SPAN_WORDS];
+    _Alignas(CACHE_LINE) float values[SPAN_VALUES];
     range cols = {s.first_col, s.cols};
     if (row >= 0) {
         fetch_next_piece(w, row, cols);
@@ -111,7 +111,7 @@ static float encode_lane(const pack_work *w, int row, span s, word *into)
 static void pack_spans(const void *job, int panel, int worker)
 {
     (void)worker;
-    enum { STRIDE = SPAN_WORDS + LINE_WORDS }; /* padded, or a column would share a few cache sets */
+    enum { STRIDE = SPAN_VALUES + LINE_WORDS }; /* padded, or a column would share a few cache sets */
     const pack_work *w = job;
     const product_kernel *product = w->product;
     _Alignas(CACHE_LINE) word columns[TILE_MAX_COLS][STRIDE];

@@ -31,7 +31,7 @@ typedef struct {
 
 static inline int span_count(int depth, const word_format *f)
 {
-    return CEIL_DIV(depth, SPAN_WORDS * f->per_word);
+    return CEIL_DIV(depth, f->span_words * f->per_word);
 }
 
 /* Spans are nearly equal, so that none is too short to keep the multipliers busy. */

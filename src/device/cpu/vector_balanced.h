@@ -21,10 +21,19 @@ KERNEL void widen_bf16_panel(const void *panel, int lines, word *into)
 }
 
 DEFINE_WORD_FUNCTIONS(floats, true)
-WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, WINOGRAD_FLOAT_PAIRS);
 
-static const word_format F32_WORDS = {1, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
-static const word_format BF16_WORDS = {1, FLOAT_BLOCK, DTYPE_BF16, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_bf16_panel, .widen_panel = widen_bf16_panel};
+#if VECTOR_REGISTERS > 16
+WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, 5);
+enum { FLOAT_SPAN = SPAN_VALUES / 2, BALANCED_FROM_ROWS = 1 }; /* a longer span would overflow the first-level cache */
+#else
+/* Winograd's tile would have only eight sums, and take more instructions. On Zen 3 it loses to this one as soon as
+ * another thread shares the core. */
+PLAIN_TILE(FLOAT_TILE, dot_floats, true);
+enum { FLOAT_SPAN = SPAN_VALUES, BALANCED_FROM_ROWS = STRASSEN_ROWS };
+#endif
+
+static const word_format F32_WORDS = {1, FLOAT_SPAN, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
+static const word_format BF16_WORDS = {1, FLOAT_SPAN, FLOAT_BLOCK, DTYPE_BF16, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_bf16_panel, .widen_panel = widen_bf16_panel};
 
 static const product_kernel BALANCED_PRODUCTS[] = {
     [DTYPE_F32] = WORD_PRODUCT(PRECISION_F32, &F32_WORDS, &FLOAT_TILE),

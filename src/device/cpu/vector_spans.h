@@ -52,7 +52,7 @@ INLINE float length_of(const vec *values, int vectors, float factor)
 
 INLINE float encode_span(const float *x, const float *factors, int count, size_t stride, word *into, bool floats)
 {
-    vec values[2 * SPAN_WORDS / LANES];
+    vec values[SPAN_VALUES / LANES];
     int padded = floats ? ROUND_UP(count, FLOAT_BLOCK) : ROUND_UP(count, ROTATED_VALUES);
     float inverse_peak = 1 / gather_span(x, factors, count, floats, values);
     float length = length_of(values, padded / LANES, inverse_peak);
@@ -198,7 +198,7 @@ INLINE void add_strassen_of(span_sums s, bool f)
 
 #define INT16_WORDS(NAME)              \
     DEFINE_WORD_FUNCTIONS(NAME, false) \
-    static const word_format NAME = {2, ROTATED_VALUES / 2, DTYPE_F32, WORD_FUNCTIONS(NAME), .rotation_gain = ROTATED_VALUES, .make_panel = make_word_panel}
+    static const word_format NAME = {2, SPAN_VALUES / 2, ROTATED_VALUES / 2, DTYPE_F32, WORD_FUNCTIONS(NAME), .rotation_gain = ROTATED_VALUES, .make_panel = make_word_panel}
 
 /* The rest of the arguments are its tiles. */
 #define WORD_PRODUCT(arithmetic, word_kind, ...) \

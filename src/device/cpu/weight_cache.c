@@ -31,7 +31,7 @@ static uint64_t hash_matrix(uint64_t hash, const matrix *m)
 /* Packs a small matrix of the same kind, so that any change to the kernels' layout changes the key. */
 static uint64_t hash_layout(uint64_t hash, const matrix *like, const product_kernel *product, pool *threads)
 {
-    enum { ROWS = 2 * TILE_MAX_COLS + 6, COLS = 4 * SPAN_WORDS + 3 };
+    enum { ROWS = 2 * TILE_MAX_COLS + 6, COLS = 2 * SPAN_VALUES + 3 };
     arena memory = {0};
     pirun_error err;
     uint16_t *values = arena_alloc(&memory, (size_t)ROWS * COLS, sizeof(float), &err);

@@ -14,8 +14,11 @@ typedef uint32_t word;
 
 enum { LINE_WORDS = 16, STRASSEN_PRODUCTS = 7 };
 
+/* Strassen's sums of weights pay only if many rows share them. */
+enum { STRASSEN_ROWS = 96, STRASSEN_DEPTH = 512 };
+
 /* The depth is cut into spans. Each has a scale of its own, for each row and for each column. */
-enum { SPAN_WORDS = 256, SPAN_LINES = SPAN_WORDS / LINE_WORDS };
+enum { SPAN_VALUES = 512 }; /* at most */
 
 /* No dot product exceeds the product of its two lengths, so limiting a span's length keeps its sum in range. */
 enum { SPAN_VALUE_LIMIT = 8191, SPAN_LENGTH_LIMIT = 46300 };
@@ -57,6 +60,7 @@ typedef struct {
 /* All that a product does to its words besides multiplying them. */
 typedef struct {
     int per_word;    /* values in one */
+    int span_words;  /* at most */
     int block_words; /* the depth is padded to a multiple of this, which is an even number of lines */
     dtype panel_type; /* DTYPE_BF16 if a panel's words are kept in half the space, else DTYPE_F32 */
 
