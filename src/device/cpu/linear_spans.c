@@ -8,7 +8,7 @@
 #include "device/cpu/linear_tasks.h"
 
 enum { GROUP_WORDS = 2048, GROUP_MAX_PANELS = 8 }; /* the first is a group's panels times their spans' length */
-enum { STRIP_ROWS = 36, STRIP_MAX_TILES = 9 };
+enum { STRIP_MAX_ROWS = 60, STRIP_MAX_TILES = 15, STRIP_WORDS = STRIP_MAX_ROWS * SPAN_VALUES / 2 };
 enum { OTHER_TILE = 1, OTHER_SIDE = 2 }; /* a variant's bits: how it differs from the usual choice */
 
 /* After a tile's operands. It also gives start_rows something to read past them. */
@@ -34,7 +34,7 @@ typedef struct {
     word operands[GROUP_WORDS / 4 * STRASSEN_PRODUCTS * TILE_MAX_COLS];
     word unsplit[2][SPAN_VALUES * TILE_MAX_COLS]; /* two tiles or panels */
     word col_starts[GROUP_MAX_PANELS][STRASSEN_PRODUCTS * TILE_MAX_COLS];
-    word products[STRASSEN_PRODUCTS * STRIP_ROWS * TILE_MAX_COLS];
+    word products[STRASSEN_PRODUCTS * STRIP_MAX_ROWS * TILE_MAX_COLS];
     float sums[(BAND_MAX_ROWS + 2 * TILE_MAX_ROWS) * GROUP_MAX_PANELS * TILE_MAX_COLS];
 } workspace;
 
@@ -223,7 +223,7 @@ static void multiply_span(const span_work *w, range tiles, range panels, span s,
 
     size_t slot_cols = (size_t)w->side * (size_t)w->product->tile_cols, stride = (size_t)slots * slot_cols;
     float *sums = own->sums;
-    int strips = CEIL_DIV(tiles.count, MIN(STRIP_MAX_TILES, STRIP_ROWS / w->tile->rows));
+    int strips = CEIL_DIV(tiles.count, MIN(STRIP_MAX_TILES, STRIP_WORDS / w->format->span_words / w->tile->rows));
     for (int index = 0; index < strips; index++) {
         range own_tiles = share(tiles.count, strips, index);
         strip part = {.count = own_tiles.count};
