@@ -2,8 +2,8 @@
  *
  *     build/bench/products [PRECISION [KERNELS]]        for example: int8 avx2
  *
- * Each way to multiply has a line, the usual one first or, in f32, last. A machine's speed drifts, so the ways take turns, each is followed at once
- * by a measure of the peak, and its share is taken of that. Winograd and Strassen can pass 100 %.
+ * Each way to multiply has a line. A machine's speed drifts, so the ways take turns, each is followed at once by a
+ * measure of the peak, and its share is taken of that. Winograd and Strassen can pass 100 %.
  */
 #include "base/platform.h"
 #include "base/random.h"

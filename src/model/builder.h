@@ -34,6 +34,9 @@ dense take_dense(builder *b, const char *scope, const char *name, int rows, int 
 /* The same layer, marked to stay in float32. */
 dense sensitive(builder *b, dense layer);
 
+/* For matrices that are much of the work and little of the error, as docs/precision.md measures. */
+void allow_8_bits(builder *b, const matrix *weights);
+
 /* A layer outside the towers, which is small and so stays in float32. */
 dense take_outer(builder *b, const char *name, int rows, int cols);
 

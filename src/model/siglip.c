@@ -79,7 +79,9 @@ static node *feed_forward(builder *b, const char *scope, node *x)
 {
     const tower_shape *tower = &b->model->shape.towers[TOWER_VISION];
     node *h = layer_norm(b, scope, "layer_norm2", x);
-    h = graph_activation(b->g, tower->activation, project(b, scope, "mlp.fc1", tower->mlp, h));
+    dense up = take_dense(b, scope, "mlp.fc1", tower->mlp, h->cols);
+    allow_8_bits(b, up.weights);
+    h = graph_activation(b->g, tower->activation, apply(b, up, h));
     return graph_add(b->g, x, project(b, scope, "mlp.fc2", tower->width, h));
 }
 

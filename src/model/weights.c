@@ -78,9 +78,7 @@ node *take_constant(builder *b, const char *scope, const char *name, int rows, i
 const matrix *take_matrix(builder *b, const char *scope, const char *name, int rows, int cols)
 {
     const tensor *t = take_tensor(b, scope, text_format("%s.weight", name).s, 2, (int[]){rows, cols});
-    /* The softmax magnifies the errors of attention's projections, which are a tenth of the work. */
-    bool attention = text_after(name, "self_attn.") != NULL;
-    return graph_matrix(b->g, (matrix){.part_count = 1, .parts = {t}, .cols = cols, .needs_16_bits = attention});
+    return graph_matrix(b->g, (matrix){.part_count = 1, .parts = {t}, .cols = cols, .needs_16_bits = true});
 }
 
 dense take_dense(builder *b, const char *scope, const char *name, int rows, int cols)
@@ -94,6 +92,12 @@ dense sensitive(builder *b, dense layer)
     if (!b->g->failed)
         b->g->matrices[layer.weights->id]->sensitive = true;
     return layer;
+}
+
+void allow_8_bits(builder *b, const matrix *weights)
+{
+    if (!b->g->failed)
+        b->g->matrices[weights->id]->needs_16_bits = false;
 }
 
 dense take_outer(builder *b, const char *name, int rows, int cols)

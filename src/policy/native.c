@@ -167,7 +167,7 @@ const runner *native_runner_open(policy_parts *policy, pirun_error *err)
     };
     precision towers[TOWER_COUNT];
     native_runner *r = arena_alloc(&policy->memory, 1, sizeof *r, err);
-    if (!r || !precision_parse(o->precision, towers, err))
+    if (!r || !precision_choose(o->precision, towers, err))
         return NULL;
     if (towers[TOWER_VISION] == PRECISION_INT8)
         log_warning(&o->log,

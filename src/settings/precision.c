@@ -1,8 +1,10 @@
 #include "settings/precision.h"
 
+#include <stdlib.h>
+
 static const char *const TOWERS[] = {"vision", "language", "expert", NULL};
 
-/* What one name means for each tower. Real vision towers do not survive 8 bits. */
+/* What one name means for each tower. Any one of a trained vision tower's matrices in 8 bits costs as much as all of bfloat16. */
 static const precision PLANS[][TOWER_COUNT] = {
     [PRECISION_AUTO] = {PRECISION_AUTO, PRECISION_AUTO, PRECISION_AUTO},
     [PRECISION_F32] = {PRECISION_F32, PRECISION_F32, PRECISION_F32},
@@ -40,9 +42,8 @@ static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pir
     return true;
 }
 
-bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
+static bool amend(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
 {
-    memcpy(towers, PLANS[PRECISION_AUTO], sizeof PLANS[PRECISION_AUTO]);
     for (const char *at = setting; at && (*at || at == setting); at += strspn(at, ", ")) {
         size_t length = strcspn(at, ", ");
         if (!parse_item(text_format("%.*s", (int)length, at), at == setting, towers, err))
@@ -50,6 +51,20 @@ bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_e
         at += length;
     }
     return true;
+}
+
+bool precision_parse(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
+{
+    memcpy(towers, PLANS[PRECISION_AUTO], sizeof PLANS[PRECISION_AUTO]);
+    return amend(setting, towers, err);
+}
+
+bool precision_choose(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
+{
+    const char *fallback = getenv("PIRUN_PRECISION");
+    if (!precision_parse(fallback && fallback[0] ? fallback : NULL, towers, err))
+        return fail_in(err, "the variable PIRUN_PRECISION");
+    return amend(setting, towers, err);
 }
 
 text precision_describe(const precision towers[TOWER_COUNT])

@@ -98,8 +98,8 @@ static bool store(pirun_options *options, const struct setting *s, const char *v
 {
     long long count;
     bool flag;
-    text both = text_format("%s,%s", options->precision ? options->precision : "auto", value);
-    if (text_equal(s->name, "precision") && value[strcspn(value, "=,")] == '=')
+    text both = text_format("%s,%s", options->precision ? options->precision : "", value);
+    if (text_equal(s->name, "precision") && options->precision && value[strcspn(value, "=,")] == '=')
         value = both.s; /* one that names only towers amends the earlier one */
     if (s->kind == SETTING_TEXT)
         return check_text(s->name, value, err) && keep_text(options, value, field_of(options, s), err);

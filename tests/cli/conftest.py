@@ -35,9 +35,16 @@ def home(tmp_path_factory, kernel_cache, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(folder / "huggingface"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("PIRUN_CACHE_DIR", str(kernel_cache / "pirun"))
+    monkeypatch.setenv("PIRUN_PRECISION", "f32")  # for exact answers; see the `default_precision` fixture
     monkeypatch.setenv("PIRUN_ONNXRUNTIME", str(RUNTIME))
     monkeypatch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(kernel_cache / "pocl")))
     return folder
+
+
+@pytest.fixture
+def default_precision(home, monkeypatch):
+    """pirun chooses the precision, as it does for a user."""
+    monkeypatch.delenv("PIRUN_PRECISION")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def test_every_kernel_set_gives_upstreams_actions(pirun, kernels):
         pirun.refuses("inspect", "demo", *flags, saying=f"cannot run the {kernels} kernels")
 
 
-@pytest.mark.parametrize("precision", ["f32", "int8"])
+@pytest.mark.parametrize("precision", ["f32", "int16", "int8"])
 def test_the_bits_depend_on_neither_threads_nor_tuning_nor_padding(pirun, tmp_path, precision):
     sizes = Sizes(Tower(1, 144, 538), Tower(2, 260, 2100), Tower(2, 128, 700), 32, image=112)
     checkpoint = Checkpoint.random(tmp_path / "policy", sizes, dtype="BF16", horizon=20, steps=2)

@@ -82,9 +82,9 @@ def test_bf16_stays_close(pirun, case):
     assert case.error(json.loads(done.stdout)["actions"]) > 1e-5, "this is too exact for bfloat16"
 
 
-def test_only_float32_gets_the_hint(pirun):
-    assert run_demo(pirun).stderr.count("bf16 is faster") == 1
-    assert "faster" not in run_demo(pirun, "--precision=bf16", "--strict", tolerance=BF16_TOLERANCE).stderr
+def test_the_default_precision_is_bf16(pirun, default_precision):
+    assert pirun.json("inspect", "demo", "--device=cuda", env=emulated())["precision"] == "bf16"
+    assert not run_demo(pirun, "--strict", tolerance=BF16_TOLERANCE).stderr
 
 
 def test_an_expert_layer_takes_few_launches(pirun):

@@ -1,5 +1,7 @@
 """Narrower arithmetic against float32, and against the bfloat16 that upstream serves in."""
 
+import platform
+
 import numpy as np
 import pytest
 import tensor_file
@@ -8,6 +10,7 @@ from random_checkpoint import EXPERT, LANGUAGE, PALIGEMMA
 
 SIZES = Sizes(Tower(2, 64, 128), Tower(4, 256, 1024), Tower(4, 256, 512), 32, image=56)
 TOWERS = (LANGUAGE, f"{EXPERT}.model")
+AUTO = "int16" if platform.machine() == "x86_64" else "f32"
 KERNELS = ["avx512-bf16", "avx512-vnni", "avx512", "avx-vnni", "avx2", "neon-i8mm", "neon-dot", "neon"]
 
 
@@ -24,6 +27,36 @@ def need(pirun, capability):
 def test_int16_gives_upstreams_actions(pirun, case):
     need(pirun, "int16")
     case.check(pirun, "--device=cpu", "--precision=int16", "--strict", tolerance=1e-2)
+
+
+def chosen(pirun, *flags, **options):
+    return pirun.json("inspect", "demo", "--device=cpu", *flags, **options)["precision"]
+
+
+def test_the_default_is_the_fastest_that_is_as_close_as_bfloat16(pirun, default_precision):
+    assert chosen(pirun) == chosen(pirun, "--precision=auto") == AUTO
+    assert f"Precision {AUTO}" in " ".join(pirun.succeeds("inspect", "demo", "--device=cpu").stdout.split())
+    assert chosen(pirun, "--option=cpu.kernels=scalar") == "f32"
+    assert chosen(pirun, "--precision=expert=int8") == f"vision={AUTO},language={AUTO},expert=int8"
+    find_case("lerobot-pi05/native").check(pirun, "--device=cpu", "--strict", tolerance=1e-2)
+
+
+def test_a_variable_sets_what_the_setting_leaves_open(pirun):
+    need(pirun, "int8")
+    variable = {"PIRUN_PRECISION": "int8"}
+    assert chosen(pirun, env=variable) == "int8"
+    assert chosen(pirun, "--precision=f32", env=variable) == "f32"
+    assert chosen(pirun, "--precision=auto", env=variable) == chosen(pirun, env={"PIRUN_PRECISION": ""}) == AUTO
+    assert chosen(pirun, "--precision=expert=f32", env=variable) == "vision=int16,language=int8,expert=f32"
+    pirun.refuses("inspect", "demo", env={"PIRUN_PRECISION": "int4"}, saying=["PIRUN_PRECISION", "int4"], status=2)
+
+
+def test_verify_checks_the_default_against_float32(pirun, default_precision):
+    if AUTO == "f32":
+        pytest.skip("the default is float32 here")
+    result = pirun.json("verify", "demo", "--device=cpu")
+    assert result["precision"] == AUTO
+    assert 1e-6 < result["worst_share"] < 2e-3
 
 
 def to_bfloat16(x):
@@ -131,7 +164,8 @@ def test_outlier_channels_cost_no_more_than_bfloat16_does(pirun, tmp_path, monke
             [pirun.json("infer", checkpoint, *o.save(tmp_path), *flags)["actions"] for o in observations] - exact
         )
 
-    assert error() < bfloat16 / 100
+    assert error("--precision=f32") < bfloat16 / 100
+    assert error("--precision=auto") < bfloat16
     for kernels in [name for name in KERNELS if name in cpu_capabilities(pirun) and name != "neon"]:
         int16, int8 = (
             error(f"--option=cpu.kernels={kernels}", f"--precision={p}") / bfloat16 for p in ("int16", "int8")
@@ -167,7 +201,7 @@ def test_each_tower_has_its_own_precision(pirun, setting, resolved):
     assert pirun.json("inspect", "demo", "--device=cpu", f"--precision={setting}")["precision"] == resolved
 
 
-def test_only_the_towers_layers_are_narrowed(pirun, tmp_path):
+def test_only_the_planned_layers_are_narrowed(pirun, tmp_path):
     need(pirun, "int8")
     case = find_case("lerobot-pi05/native")
     case.check(pirun, "--device=cpu", "--precision=int8", "--option=trace.enabled=true", tolerance=0.05)
@@ -175,9 +209,8 @@ def test_only_the_towers_layers_are_narrowed(pirun, tmp_path):
         line for line in max((tmp_path / "pirun-trace").glob("*.txt")).read_text().splitlines() if "= linear" in line
     ]
     for line in products:
-        expected = (
-            None if ".layers." not in line else "int16" if "vision_tower" in line or "self_attn" in line else "int8"
-        )
+        narrow = "gate_proj" in line or ("language_model" in line and ("down_proj" in line or "o_proj" in line))
+        expected = None if ".layers." not in line else "int8" if narrow else "int16"
         assert (line.partition("precision=")[2].split() or [None])[0] == expected, line
     assert len(products) > 100
 

@@ -1,0 +1,40 @@
+"""Float32 products through a BLAS. On macOS that is Accelerate; elsewhere OpenBLAS stands in, with the same interface."""
+
+import ctypes.util
+import sys
+
+import numpy as np
+import pytest
+from harness import FULL, Checkpoint, Sizes, Tower, action_error, cases
+
+LIBRARY = "auto" if sys.platform == "darwin" else ctypes.util.find_library("openblas")
+FLAGS = ["--device=cpu", "--precision=f32", "--strict", f"--option=cpu.blas={LIBRARY}"]
+needs_library = pytest.mark.skipif(not LIBRARY, reason="OpenBLAS is not installed")
+
+
+@needs_library
+@pytest.mark.parametrize("case", cases("*") if FULL else cases("lerobot-pi05/native", "*smolvla*/native"), ids=str)
+def test_it_gives_upstreams_actions(pirun, case):
+    case.check(pirun, *FLAGS)
+
+
+@needs_library
+@pytest.mark.parametrize("dtype", ["BF16", "F32"] if FULL else ["BF16"])
+def test_several_ragged_blocks_give_the_same_bits_on_any_threads(pirun, tmp_path, dtype):
+    sizes = Sizes(Tower(1, 48, 138), Tower(2, 140, 1100), Tower(2, 64, 130), 16, image=182)
+    checkpoint = Checkpoint.random(tmp_path / "policy", sizes, dtype=dtype, horizon=20, steps=2)
+    assert ", BLAS" in pirun.json("inspect", checkpoint, *FLAGS)["device"]["description"]
+
+    def actions(*flags):
+        return pirun.json("infer", checkpoint, *checkpoint.observe().save(tmp_path), *FLAGS, *flags)["actions"]
+
+    first = actions("--threads=1", "--compile-mode=default")
+    assert actions("--threads=5", "--compile-mode=default") == first
+    own = actions("--option=cpu.blas=none", "--compile-mode=default")
+    assert 0 < action_error(np.array(first), np.array(own)) < 1e-5  # other last bits, so the library did the work
+    assert actions("--compile-mode=none") == actions("--compile-mode=none", "--option=cpu.blas=none")
+
+
+@pytest.mark.parametrize(("file", "cause"), [("absent.so", "cannot be loaded"), (ctypes.util.find_library("m"), "has no cblas_sgemm")])
+def test_a_named_library_must_be_one(pirun, file, cause):
+    pirun.refuses("inspect", "demo", "--device=cpu", f"--option=cpu.blas={file}", saying=[file, cause])
