@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 4, 16], help="the first is the baseline")
     parser.add_argument("--rounds", type=int, default=2, help="after one request to warm up")
-    parser.add_argument("--precision", default="f32")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
 

@@ -2,7 +2,8 @@
 """Measure each precision's error on a checkpoint from make_smolvla.py, on photographs, against LeRobot in float32.
 
 The error is the root mean square of the difference over that of the reference, at four places in the network. The exit
-status is 1 unless f32's actions are within the tolerance, and int16 is closer than LeRobot's bfloat16 at every place.
+status is 1 unless f32's actions are within the tolerance, auto is closer than LeRobot's bfloat16 at every place, and
+int8 is within twice that.
 """
 
 import argparse
@@ -127,12 +128,12 @@ def trace_all(checkpoint: Path, precisions: list[str], bf16_device: str) -> dict
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--precision", action="append", help="besides f32 and int16; may be repeated")
+    parser.add_argument("--precision", action="append", help="besides f32 and auto; may be repeated")
     parser.add_argument("--bf16-device", default="cpu", help="for a processor that lacks that precision")
     parser.add_argument("--tolerance", type=float, default=1e-3, help="for f32, as in compare.py")
     args = parser.parse_args()
 
-    precisions = ["f32", "int16", *(args.precision or ["bf16", "int8", "int8,vision=int8"])]
+    precisions = ["f32", "auto", *(args.precision or ["bf16", "int8", "int8,vision=int8"])]
     traces = trace_all(args.checkpoint, precisions, args.bf16_device)
     reference = traces.pop("LeRobot float32")
     errors, worst = {}, {}
@@ -144,8 +145,9 @@ def main() -> int:
         )
         percentages = " | ".join(f"{100 * error:.3g} %" for error in errors[name].values())
         print(f"| {name} | {percentages} | {worst[name]:.1e} |")
-    int16_is_closer = all(errors["int16"][place] < errors["LeRobot bfloat16"][place] for place in PLACES)
-    return 0 if worst["f32"] <= args.tolerance and int16_is_closer else 1
+    limits = {name: times for name, times in (("auto", 1), ("int8", 2)) if name in errors}
+    close = all(errors[name][at] < times * errors["LeRobot bfloat16"][at] for name, times in limits.items() for at in PLACES)
+    return 0 if worst["f32"] <= args.tolerance and close else 1
 
 
 if __name__ == "__main__":

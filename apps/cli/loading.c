@@ -39,7 +39,7 @@ const flag_group running_flags = {
          "for an ONNX model: auto (the default), cpu, cuda, tensorrt, openvino, coreml, ..."},
         {"provider-option", "[NAME:]KEY=VALUE", "an option of that provider; may be repeated"},
         {"onnxruntime", "PATH", "ONNX Runtime's library, or the Python environment that has it"},
-        {"threads", "N", "CPU threads (default: as many as this process may use)"},
+        {"threads", "N", "CPU threads (default: one for each fast core that it may use)"},
         {"strict", NULL, "fail instead of falling back"},
         {"cache-dir", "DIR", "where tuning results, built kernels and packed weights are kept"},
         {0},

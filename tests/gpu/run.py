@@ -81,7 +81,7 @@ def benchmark(pirun, devices, args):
         "--no-stages",
         "--json",
     ]
-    expected = np.array(pirun.json(*infer, "--device=cpu", "--compile-mode=default")["actions"])
+    expected = np.array(pirun.json(*infer, "--device=cpu", "--precision=f32", "--compile-mode=default")["actions"])
     failed = 0
     print("\n| Device | Precision | ms per chunk | Error against the CPU |\n|---|---|---|---|")
     for device in devices:
