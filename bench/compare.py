@@ -141,7 +141,9 @@ def main() -> int:
     parser.add_argument("--dtype", action="append", help="LeRobot's: float32 or bfloat16; may be repeated")
     parser.add_argument("--openvino", metavar="PYTHON", default=sys.executable, help="an interpreter that has OpenVINO")
     parser.add_argument("--openvino-model", action="append", help="from run_openvino.py, and flags; may be repeated")
-    parser.add_argument("--config", action="append", help="pirun's flags, after any other PROGRAM and MODEL; repeatable")
+    parser.add_argument(
+        "--config", action="append", help="pirun's flags, after any other PROGRAM and MODEL; repeatable"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--runs", type=int, default=2, help="timed calls in each round, after one to warm up")
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -175,7 +175,8 @@ static void time_round(cpu_call call, way *w, size_t copies, int round)
     w->shares[round] = w->rates[round] / peak_rate(probe_for(w->product), call.threads);
 }
 
-static const char *pack_copies(const matrix *m, const product_kernel *product, size_t copies, pool *threads, arena *memory, pirun_error *err)
+static const char *pack_copies(const matrix *m, const product_kernel *product, size_t copies, pool *threads,
+                               arena *memory, pirun_error *err)
 {
     size_t size = packed_bytes(m, product);
     char *packed = pages_alloc_in(memory, copies * size, err);
@@ -191,7 +192,8 @@ static void print_ways(const struct product_shape *shape, cpu_call call, way *wa
     printf("%s, %d x %d x %d\n", shape->name, shape->rows, shape->depth, shape->outputs);
     for (way *w = ways; w < ways + count; w++) {
         call.variant = w->variant;
-        printf("    %-22s %6.0f GOP/s", w->name ? w->name : span_method_name(&call, w->product), median(w->rates) / 1e9);
+        printf("    %-22s %6.0f GOP/s", w->name ? w->name : span_method_name(&call, w->product),
+               median(w->rates) / 1e9);
         printf(probe_for(w->product).loop ? " %4.0f %% of peak\n" : "\n", 100 * median(w->shares));
     }
 }

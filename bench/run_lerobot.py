@@ -145,7 +145,9 @@ def main() -> None:
     runner = Runner(args.checkpoint, args.dtype)
     load_ms = 1e3 * (time.perf_counter() - start)
     result = runner.infer(workload.observe(args.checkpoint, seed=0))  # this is also the warm-up
-    median_ms = workload.median_ms(runner.infer, [workload.observe(args.checkpoint, 1 + run) for run in range(args.runs)])
+    median_ms = workload.median_ms(
+        runner.infer, [workload.observe(args.checkpoint, 1 + run) for run in range(args.runs)]
+    )
 
     blas = re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show())
     capability = torch.backends.cpu.get_cpu_capability()

@@ -21,9 +21,10 @@ from PIL import Image
 
 os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}  # or both would report their use
 sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
-import onnx
 import openvino
 import run_onnx
+
+import onnx
 
 
 def convert(args: argparse.Namespace) -> None:
@@ -57,7 +58,9 @@ def prepare(model: Path, observation: workload.Observation) -> dict[str, Any]:
 def measure(args: argparse.Namespace) -> None:
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": args.threads}
     start = time.perf_counter()
-    compiled = openvino.Core().compile_model(args.model, "CPU", settings | {"INFERENCE_PRECISION_HINT": args.arithmetic})
+    compiled = openvino.Core().compile_model(
+        args.model, "CPU", settings | {"INFERENCE_PRECISION_HINT": args.arithmetic}
+    )
     load_ms = 1e3 * (time.perf_counter() - start)
     names = {name for port in compiled.inputs for name in port.get_names()}  # optional inputs have become constants
 
@@ -70,7 +73,10 @@ def measure(args: argparse.Namespace) -> None:
         "actions": infer(first).tolist(),  # this is also the warm-up
         "token_ids": first["lang_tokens"][first["lang_masks"]].tolist(),
         "median_ms": workload.median_ms(infer, others),
-        "device": {"name": "cpu", "description": f"OpenVINO {openvino.__version__}, {arithmetic}, {args.threads} threads"},
+        "device": {
+            "name": "cpu",
+            "description": f"OpenVINO {openvino.__version__}, {arithmetic}, {args.threads} threads",
+        },
         "load_ms": load_ms,
         "peak_memory_bytes": workload.peak_memory_bytes(),
     }

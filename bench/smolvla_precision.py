@@ -146,7 +146,9 @@ def main() -> int:
         percentages = " | ".join(f"{100 * error:.3g} %" for error in errors[name].values())
         print(f"| {name} | {percentages} | {worst[name]:.1e} |")
     limits = {name: times for name, times in (("auto", 1), ("int8", 2)) if name in errors}
-    close = all(errors[name][at] < times * errors["LeRobot bfloat16"][at] for name, times in limits.items() for at in PLACES)
+    close = all(
+        errors[name][at] < times * errors["LeRobot bfloat16"][at] for name, times in limits.items() for at in PLACES
+    )
     return 0 if worst["f32"] <= args.tolerance and close else 1
 
 

@@ -65,7 +65,8 @@ static long long cpus_of(const char *folder)
 
 static long long memory_left_in(const char *folder)
 {
-    long long limit = kernel_file_number(folder, "memory.max", ""), used = kernel_file_number(folder, "memory.stat", "anon ");
+    long long limit = kernel_file_number(folder, "memory.max", ""),
+              used = kernel_file_number(folder, "memory.stat", "anon ");
     if (limit < 0) {
         limit = kernel_file_number(folder, "memory.limit_in_bytes", "");
         used = kernel_file_number(folder, "memory.stat", "total_rss ");

@@ -4,7 +4,8 @@
 
 static const char *const TOWERS[] = {"vision", "language", "expert", NULL};
 
-/* What one name means for each tower. Any one of a trained vision tower's matrices in 8 bits costs as much as all of bfloat16. */
+/* What one name means for each tower. Any one of a trained vision tower's matrices in 8 bits costs as much as all of
+ * bfloat16. */
 static const precision PLANS[][TOWER_COUNT] = {
     [PRECISION_AUTO] = {PRECISION_AUTO, PRECISION_AUTO, PRECISION_AUTO},
     [PRECISION_F32] = {PRECISION_F32, PRECISION_F32, PRECISION_F32},

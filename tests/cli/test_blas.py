@@ -35,6 +35,8 @@ def test_several_ragged_blocks_give_the_same_bits_on_any_threads(pirun, tmp_path
     assert actions("--compile-mode=none") == actions("--compile-mode=none", "--option=cpu.blas=none")
 
 
-@pytest.mark.parametrize(("file", "cause"), [("absent.so", "cannot be loaded"), (ctypes.util.find_library("m"), "has no cblas_sgemm")])
+@pytest.mark.parametrize(
+    ("file", "cause"), [("absent.so", "cannot be loaded"), (ctypes.util.find_library("m"), "has no cblas_sgemm")]
+)
 def test_a_named_library_must_be_one(pirun, file, cause):
     pirun.refuses("inspect", "demo", "--device=cpu", f"--option=cpu.blas={file}", saying=[file, cause])

@@ -12,7 +12,8 @@ static float scalar_sum(const product_kernel *product, const char *row, const ch
     int64_t sum = 0;
     for (size_t at = 0; at < CHUNK_WORDS; at++) {
         const int8_t *values = (const int8_t *)row + 4 * at;
-        const int8_t *weights = (const int8_t *)panel + 4 * ((at - at % together) * cols + col * together + at % together);
+        const int8_t *weights =
+            (const int8_t *)panel + 4 * ((at - at % together) * cols + col * together + at % together);
         for (int i = 0; i < 4; i++)
             sum += (int64_t)values[i] * (format->unsigned_weights ? (uint8_t)weights[i] - UNSIGNED_OFFSET : weights[i]);
     }

@@ -36,7 +36,8 @@ static bool check_integer_tile(const word_tile *tile, int rows, int cols, pirun_
     for (int i = 0; i < rows * cols; i++) {
         int64_t sum = 0;
         for (int k = 0; k < TILE_WORDS; k++)
-            sum += dot_halves(a[(k / LINE_WORDS * rows + i / cols) * LINE_WORDS + k % LINE_WORDS], b[k * cols + i % cols]);
+            sum +=
+                dot_halves(a[(k / LINE_WORDS * rows + i / cols) * LINE_WORDS + k % LINE_WORDS], b[k * cols + i % cols]);
         if (sums[i] != (word)sum)
             return fail(err, PIRUN_INTERNAL_ERROR, "int16 tile of %d rows: sum %d is wrong", rows, i);
     }
@@ -70,7 +71,8 @@ static void fill_problem(problem *p, input_kind kind)
         for (int col = 0; col < DEPTH; col++) {
             double value = kind == SPIKES ? col % 128 == 0 : random_normal(&random);
             if (kind == OUTLIERS)
-                value *= (row % 7 == 3 ? 3e3 : 1) * (col % 97 == 5 ? (is_x ? 1e4 : 1e-4) : 1) * (is_x && col == 9 ? 1e3 : 1);
+                value *=
+                    (row % 7 == 3 ? 3e3 : 1) * (col % 97 == 5 ? (is_x ? 1e4 : 1e-4) : 1) * (is_x && col == 9 ? 1e3 : 1);
             if (is_x)
                 p->x[row][col] = (float)value;
             else

@@ -55,7 +55,8 @@ static void pack_run(const void *shared, int task, int worker)
     int run = task / 2 % KEY_RUNS;
     key_run keys = run_of(work, task / 2 / KEY_RUNS, run);
     if (keys.count > 0 && !call->stores[run].filled)
-        (task % 2 ? call->kernels->pack_values : call->kernels->pack_keys)(&keys, call->node->attr.head_size, work->tile);
+        (task % 2 ? call->kernels->pack_values : call->kernels->pack_keys)(&keys, call->node->attr.head_size,
+                                                                           work->tile);
 }
 
 static void attend_tile(const void *shared, int task, int worker)
@@ -94,7 +95,8 @@ void attention_run(const cpu_call *call, const product_kernel *int16)
 {
     const operand *segments = &call->in[ATTENTION_SEGMENTS];
     int kv_cols = call->in[ATTENTION_K].cols;
-    attention_work work = {call, int16 ? usual_tile(int16) : NULL, .kv_heads = kv_cols / call->node->attr.head_size, .group = call->out.cols / kv_cols};
+    attention_work work = {call, int16 ? usual_tile(int16) : NULL, .kv_heads = kv_cols / call->node->attr.head_size,
+                           .group = call->out.cols / kv_cols};
     int longest = 0;
     for (int i = 0; i < segments->rows; i++)
         longest = MAX(longest, segment_read(row_at(segments, i)).queries);

@@ -41,7 +41,7 @@ INLINE void sum_in_runs(integer_tile *sums, int rows, const char *a, const char 
 }
 
 INT8_PRODUCT_FROM(AVX2_INT8, sum_in_runs, SHORT_SUM_ROW_BYTES, .unsigned_weights = true, .limited_pairs = true,
-                     .short_sums = true, .words_together = 1);
+                  .short_sums = true, .words_together = 1);
 INT8_PRODUCT(AVX_VNNI_INT8, vnni_dot_int8, .unsigned_weights = true);
 
 /* Without VNNI, a pair takes four instructions either way. Winograd's way has only one that needs a multiplier, so the

@@ -63,7 +63,7 @@ KERNEL void multiply(const tile_job *job)
     FOR_EVEN_ROWS(job->rows, multiply_rows, job);
 }
 
-const product_kernel AVX512_BF16 = {TILE_ROWS,        TILE_COLS, CHUNK,    2 * CHUNK,     2 * TILE_COLS *CHUNK,
+const product_kernel AVX512_BF16 = {TILE_ROWS,        TILE_COLS, CHUNK,    2 * CHUNK,      2 * TILE_COLS *CHUNK,
                                     pack_panel_chunk, pack_row,  multiply, PRECISION_BF16, .kernels = &KERNEL_SET};
 
 #endif

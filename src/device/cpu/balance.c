@@ -52,7 +52,8 @@ static void measure(balance_work *w, int rows, pool *threads, float *sizes)
     }
 }
 
-bool find_balance(const matrix_reader *reader, const kernel_set *kernels, pool *threads, float *balance, pirun_error *err)
+bool find_balance(const matrix_reader *reader, const kernel_set *kernels, pool *threads, float *balance,
+                  pirun_error *err)
 {
     const matrix *m = reader->matrix;
     arena memory = {0};

@@ -50,7 +50,8 @@ const product_kernel *product_for(const device *d, const matrix *m)
         return level->products[precision_for_format(m->format)];
     if (!level->kernels)
         return NULL;
-    bool balanced = m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->balanced_products && m->type != DTYPE_F16;
+    bool balanced =
+        m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->balanced_products && m->type != DTYPE_F16;
     return balanced ? &level->kernels->balanced_products[m->type] : &level->kernels->float_products[m->type];
 }
 
@@ -276,7 +277,8 @@ static bool run_launch(const cpu_queue *q, const launch *l, const int *variables
     else if (m)
         linear_run(&call, product_for(d, m));
     else if (l->node->op == OP_ATTENTION)
-        attention_run(&call, l->node->attr.precision == PRECISION_INT16 ? level_of(d)->products[PRECISION_INT16] : NULL);
+        attention_run(&call,
+                      l->node->attr.precision == PRECISION_INT16 ? level_of(d)->products[PRECISION_INT16] : NULL);
     else
         rows_run(&call);
     return true;

@@ -14,8 +14,7 @@
 enum { CHUNK_WORDS = 64, INT8_CHUNK = 4 * CHUNK_WORDS, INT8_LIMIT = 127, UNSIGNED_OFFSET = 128 };
 enum { RUN_WORDS = 4, CHUNK_RUNS = CHUNK_WORDS / RUN_WORDS, ROW_RUN_LENGTH = 169, WEIGHT_RUN_LENGTH = 190 };
 
-_Static_assert((int64_t)4 * CHUNK_WORDS * INT8_LIMIT * (255 + UNSIGNED_OFFSET) <= INT32_MAX,
-               "a chunk's sum must fit");
+_Static_assert((int64_t)4 * CHUNK_WORDS * INT8_LIMIT * (255 + UNSIGNED_OFFSET) <= INT32_MAX, "a chunk's sum must fit");
 _Static_assert(255 * (INT8_LIMIT + 1) <= INT16_MAX, "two limited products must not saturate");
 _Static_assert((2 * ROW_RUN_LENGTH + 3) * (2 * WEIGHT_RUN_LENGTH + 3) <= 4 * INT16_MAX,
                "a short sum must fit, though rounding eight values can add almost 3/2 to their length");

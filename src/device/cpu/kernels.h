@@ -120,7 +120,7 @@ typedef struct {
     operand mask;
     bool causal;
     int places[TILE_MAX_COLS]; /* of the queries in their segment */
-    float *scratch; /* see attention_scratch */
+    float *scratch;            /* see attention_scratch */
 } attention_job;
 
 /* ---- The rest go row by row ---- */

@@ -64,8 +64,8 @@ static void pack_pair(const void *job, int pair, int worker)
     const float *balance = balance_of(w->call, w->product);
     range rows = tile_rows(w, share_of(w->row_pairs, w->tasks.tiles, pair));
     for (int row = 2 * pair; row < 2 * pair + 2; row++) /* an odd last row is packed twice */
-        w->product->pack_row(row_at(x, MIN(row, x->rows - 1)), balance, used_depth(w->call), row - rows.first, rows.count,
-                             packed_tile(w, rows, 0));
+        w->product->pack_row(row_at(x, MIN(row, x->rows - 1)), balance, used_depth(w->call), row - rows.first,
+                             rows.count, packed_tile(w, rows, 0));
 }
 
 static const char *panel_at(const product_work *w, int panel, int chunk)
@@ -97,7 +97,8 @@ static void multiply_slice(const product_work *w, range tiles, range panels, int
             w->product->multiply(&job);
         }
         if (last)
-            finish_rows(w->call, w->product, rows, panels, (sums_layout){all_sums, tile_cols, (size_t)rows.count * tile_cols});
+            finish_rows(w->call, w->product, rows, panels,
+                        (sums_layout){all_sums, tile_cols, (size_t)rows.count * tile_cols});
         if (w->slices > 1)
             all_sums += (size_t)panels.count * (size_t)rows.count * tile_cols;
     }
@@ -127,7 +128,8 @@ static void chunk_run(const cpu_call *call, const product_kernel *product)
                       .sums = call->scratch + packed_rows_bytes(rows, m->cols, product)};
     w.slices = CEIL_DIV(w.chunks, CEIL_DIV(blocking->slice_bytes, product->row_chunk_bytes));
     w.tasks.tiles = CEIL_DIV(2 * w.row_pairs, product->tile_rows);
-    choose_tasks(&w.tasks, BAND_MAX_ROWS / product->tile_rows, blocking->group_cols / product->tile_cols, pool_size(call->threads));
+    choose_tasks(&w.tasks, BAND_MAX_ROWS / product->tile_rows, blocking->group_cols / product->tile_cols,
+                 pool_size(call->threads));
     run_packing(call, pack_pair, &w, w.row_pairs);
     pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
 }

@@ -58,11 +58,11 @@ size_t span_scratch(const launch *l, const product_kernel *product, const int *l
 
 /* One span of one tile, packed. */
 typedef struct {
-    int rows, lines;  /* of each operand */
-    word *operands;   /* [products][lines][rows][LINE_WORDS] */
-    word *starts;     /* [products][rows] */
-    float *scales;    /* [rows * side] */
-    int first_row;    /* in the batch */
+    int rows, lines; /* of each operand */
+    word *operands;  /* [products][lines][rows][LINE_WORDS] */
+    word *starts;    /* [products][rows] */
+    float *scales;   /* [rows * side] */
+    int first_row;   /* in the batch */
 } packed_tile;
 
 static packed_tile tile_at(const span_work *w, int tile, span s)
@@ -132,7 +132,8 @@ static ready_panels prepare_panels(const span_work *w, int first_panel, span s, 
     else
         ready.operands = words[0];
     for (int p = 0; w->tile->start_cols && p < w->products; p++)
-        w->tile->start_cols(ready.operands + (size_t)p * count, lines, &own->col_starts[slot][p * w->product->tile_cols]);
+        w->tile->start_cols(ready.operands + (size_t)p * count, lines,
+                            &own->col_starts[slot][p * w->product->tile_cols]);
     return ready;
 }
 
@@ -188,8 +189,12 @@ static void multiply_strip(const span_work *w, const strip *s, const ready_panel
         const word *after_last = p + 1 < w->products ? row_operand(first, p + 1) : then;
         word *own_products = products;
         for (const packed_tile *t = first; t < end; t++) {
-            word_job job = {t->rows, t->lines, row_operand(t, p), panels->operands + (size_t)p * panel_words,
-                            t->starts + (size_t)(p * t->rows), panels->starts + (size_t)p * cols,
+            word_job job = {t->rows,
+                            t->lines,
+                            row_operand(t, p),
+                            panels->operands + (size_t)p * panel_words,
+                            t->starts + (size_t)(p * t->rows),
+                            panels->starts + (size_t)p * cols,
                             own_products + (size_t)(p * t->rows) * cols,
                             .next_a = t + 1 < end ? row_operand(t + 1, p) : after_last,
                             .prefetch = (const char *)panels->starts};
@@ -232,9 +237,14 @@ static void multiply_span(const span_work *w, range tiles, range panels, span s,
         const packed_tile *first = part.tiles, *last = first + part.count - 1;
         const word *next_strip = last->operands + (size_t)last->rows * row_words(w->format, w->side);
         for (int slot = 0; slot < slots; slot++) {
-            multiply_strip(w, &part, &ready[slot], slot + 1 < slots ? first->operands : next_strip, &ahead, own->products);
-            add_strip(w, &part, (span_sums){.products = own->products, .col_scales = {ready[slot].scales[0], ready[slot].scales[1]},
-                                 .sums = sums + (size_t)slot * slot_cols, .stride = stride, .resume = s.index > 0});
+            multiply_strip(w, &part, &ready[slot], slot + 1 < slots ? first->operands : next_strip, &ahead,
+                           own->products);
+            add_strip(w, &part,
+                      (span_sums){.products = own->products,
+                                  .col_scales = {ready[slot].scales[0], ready[slot].scales[1]},
+                                  .sums = sums + (size_t)slot * slot_cols,
+                                  .stride = stride,
+                                  .resume = s.index > 0});
         }
         int rows = MIN(last->first_row + last->rows * w->side, w->rows.count) - first->first_row;
         if (s.index + 1 == w->spans)
@@ -297,7 +307,8 @@ void span_run(const cpu_call *call, const product_kernel *product)
         w.tile_rows = CEIL_DIV(w.rows.count, w.side);
         w.tasks = (linear_tasks){.tiles = CEIL_DIV(w.tile_rows, w.tile->rows),
                                  .panels = CEIL_DIV(used_panels(call, product), w.side)};
-        choose_tasks(&w.tasks, BAND_MAX_ROWS / (w.side * w.tile->rows), GROUP_WORDS / w.format->span_words / w.side, threads);
+        choose_tasks(&w.tasks, BAND_MAX_ROWS / (w.side * w.tile->rows), GROUP_WORDS / w.format->span_words / w.side,
+                     threads);
         run_packing(call, pack_tile, &w, w.tasks.tiles);
         pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);
     }

@@ -9,6 +9,7 @@
 #include "device/cpu/vector_rows.h"
 #include "device/cpu/vector_weights.h"
 
-const kernel_set NEON_KERNELS = {TILE_COLS, ROW_KERNELS, widen_stored, add_row_squares, finish, attend, attend_in_int16, pack_keys, pack_values, FLOAT_PRODUCTS};
+const kernel_set NEON_KERNELS = {TILE_COLS, ROW_KERNELS,     widen_stored, add_row_squares, finish,
+                                 attend,    attend_in_int16, pack_keys,    pack_values,     FLOAT_PRODUCTS};
 
 #endif

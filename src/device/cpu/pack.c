@@ -18,8 +18,7 @@ static size_t balance_bytes(const matrix *m, const product_kernel *product)
 
 size_t packed_bytes(const matrix *m, const product_kernel *product)
 {
-    size_t size = product ? balance_offset(m, product) + balance_bytes(m, product)
-                          : matrix_bytes(m);
+    size_t size = product ? balance_offset(m, product) + balance_bytes(m, product) : matrix_bytes(m);
     return ROUND_UP(size, CACHE_LINE);
 }
 

@@ -96,7 +96,8 @@ bool pack_matrix(const matrix *m, const product_kernel *product, pool *threads, 
 
 /* balance.c: a factor for each column that evens the matrix out. A product divides the weights by it, and multiplies
  * the rows by it. */
-bool find_balance(const matrix_reader *reader, const kernel_set *kernels, pool *threads, float *balance, pirun_error *err);
+bool find_balance(const matrix_reader *reader, const kernel_set *kernels, pool *threads, float *balance,
+                  pirun_error *err);
 
 enum { READ_COLS = 256 }; /* a multiple of every kernel's chunk */
 

@@ -70,7 +70,8 @@ KERNEL void score_packed_keys(const rounded_attention *r, const packed_block *bl
     memcpy(scales, r->query_scales, sizeof scales);
     for (int key = 0; key < count; key++)
         EACH_VECTOR (v)
-            store(tile_cell(scores, key, v), __builtin_convertvector((ivec)load(tile_cell(scores, key, v)), vec) * scales[v]);
+            store(tile_cell(scores, key, v),
+                  __builtin_convertvector((ivec)load(tile_cell(scores, key, v)), vec) * scales[v]);
 }
 
 KERNEL void weigh_keys_roughly(running_softmax *s, int count)

@@ -32,8 +32,16 @@ PLAIN_TILE(FLOAT_TILE, dot_floats, true);
 enum { FLOAT_SPAN = SPAN_VALUES, BALANCED_FROM_ROWS = STRASSEN_ROWS };
 #endif
 
-static const word_format F32_WORDS = {1, FLOAT_SPAN, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
-static const word_format BF16_WORDS = {1, FLOAT_SPAN, FLOAT_BLOCK, DTYPE_BF16, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_bf16_panel, .widen_panel = widen_bf16_panel};
+static const word_format F32_WORDS = {
+    1, FLOAT_SPAN, FLOAT_BLOCK, DTYPE_F32, WORD_FUNCTIONS(floats), .rotation_gain = 1, .make_panel = make_word_panel};
+static const word_format BF16_WORDS = {1,
+                                       FLOAT_SPAN,
+                                       FLOAT_BLOCK,
+                                       DTYPE_BF16,
+                                       WORD_FUNCTIONS(floats),
+                                       .rotation_gain = 1,
+                                       .make_panel = make_bf16_panel,
+                                       .widen_panel = widen_bf16_panel};
 
 static const product_kernel BALANCED_PRODUCTS[] = {
     [DTYPE_F32] = WORD_PRODUCT(PRECISION_F32, &F32_WORDS, &FLOAT_TILE),

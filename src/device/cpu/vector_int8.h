@@ -67,27 +67,25 @@ INLINE void multiply_integers(int rows, const tile_job *job, chunk_fn *sum, size
 }
 
 /* Defines the product_kernel NAME. The rest of the arguments are an int8_format's. */
-#define INT8_PRODUCT_FROM(NAME, sum, row_size, ...)                                                    \
-    static const int8_format NAME##_format = {__VA_ARGS__};                                            \
+#define INT8_PRODUCT_FROM(NAME, sum, row_size, ...)                                                                 \
+    static const int8_format NAME##_format = {__VA_ARGS__};                                                         \
     KERNEL void NAME##_pack_panel(const void *values, size_t stride, char *into)                                    \
     {                                                                                                               \
-        pack_int8_panel(NAME##_format, values, stride, into);                                                    \
+        pack_int8_panel(NAME##_format, values, stride, into);                                                       \
     }                                                                                                               \
     KERNEL void NAME##_pack_row(const float *x, const float *balance, int depth, int index, int rows, char *packed) \
     {                                                                                                               \
-        pack_int8_row(NAME##_format, x, balance, depth, index, rows, packed);                                    \
+        pack_int8_row(NAME##_format, x, balance, depth, index, rows, packed);                                       \
     }                                                                                                               \
     KERNEL void NAME##_multiply(const tile_job *job)                                                                \
     {                                                                                                               \
         FOR_EVEN_ROWS(job->rows, multiply_integers, job, sum, row_size);                                            \
     }                                                                                                               \
     const product_kernel NAME = {                                                                                   \
-        TILE_ROWS,       TILE_COLS,           INT8_CHUNK,                                               \
-        row_size,        INT8_PANEL_BYTES, NAME##_pack_panel,                                                    \
-        NAME##_pack_row, NAME##_multiply,     PRECISION_INT8,                   \
-        &NAME##_format, .kernels = &KERNEL_SET}
+        TILE_ROWS,       TILE_COLS,       INT8_CHUNK,     row_size,       INT8_PANEL_BYTES,      NAME##_pack_panel, \
+        NAME##_pack_row, NAME##_multiply, PRECISION_INT8, &NAME##_format, .kernels = &KERNEL_SET}
 
-#define INT8_PRODUCT(NAME, dot, ...)                                                                     \
+#define INT8_PRODUCT(NAME, dot, ...)                                                                        \
     INLINE void NAME##_sum(integer_tile *sums, int rows, const char *a, const char *b, const tile_job *job, \
                            const char **ahead)                                                              \
     {                                                                                                       \

@@ -74,21 +74,24 @@ INLINE void widen_steps(const char *panel, int steps, size_t stride, float *into
     }
 }
 
-#define DEFINE_FLOAT_FUNCTIONS(NAME, type) \
-    KERNEL void NAME##_pack(const void *values, size_t stride, char *into) \
-    { \
-        pack_float_chunk(values, stride, into, type); \
-    } \
-    KERNEL void NAME##_multiply(const tile_job *job) \
-    { \
-        FOR_EVEN_ROWS(job->rows, multiply_floats, job, type); \
-    } \
+#define DEFINE_FLOAT_FUNCTIONS(NAME, type)                                             \
+    KERNEL void NAME##_pack(const void *values, size_t stride, char *into)             \
+    {                                                                                  \
+        pack_float_chunk(values, stride, into, type);                                  \
+    }                                                                                  \
+    KERNEL void NAME##_multiply(const tile_job *job)                                   \
+    {                                                                                  \
+        FOR_EVEN_ROWS(job->rows, multiply_floats, job, type);                          \
+    }                                                                                  \
     KERNEL void NAME##_widen(const char *panel, int steps, size_t stride, float *into) \
-    { \
-        widen_steps(panel, steps, stride, into, type); \
+    {                                                                                  \
+        widen_steps(panel, steps, stride, into, type);                                 \
     }
-#define FLOAT_PRODUCT(NAME, weight_bytes) \
-    {TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, (weight_bytes) * TILE_COLS * CHUNK, NAME##_pack, pack_float_row, NAME##_multiply, PRECISION_F32, .widen_steps = NAME##_widen}
+#define FLOAT_PRODUCT(NAME, weight_bytes)                                                                     \
+    {                                                                                                         \
+        TILE_ROWS, TILE_COLS, CHUNK, 4 * CHUNK, (weight_bytes)*TILE_COLS *CHUNK, NAME##_pack, pack_float_row, \
+            NAME##_multiply, PRECISION_F32, .widen_steps = NAME##_widen                                       \
+    }
 
 DEFINE_FLOAT_FUNCTIONS(f32, DTYPE_F32)
 DEFINE_FLOAT_FUNCTIONS(bf16, DTYPE_BF16)

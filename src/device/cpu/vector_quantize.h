@@ -90,8 +90,8 @@ INLINE size_t row_bytes(int8_format format)
     return format.short_sums ? SHORT_SUM_ROW_BYTES : INT8_ROW_BYTES;
 }
 
-INLINE void pack_int8_row(int8_format format, const float *x, const float *balance, int depth, int index,
-                             int rows, char *packed)
+INLINE void pack_int8_row(int8_format format, const float *x, const float *balance, int depth, int index, int rows,
+                          char *packed)
 {
     char *into = packed + (size_t)index * row_bytes(format);
     for (int k = 0; k < depth; k += INT8_CHUNK, into += (size_t)rows * row_bytes(format)) {
@@ -130,8 +130,7 @@ INLINE void pack_int8_panel(int8_format format, const char *rows, size_t stride,
             values[i] = load(rows + col * stride + i * sizeof(vec));
         uvec words[CHUNK_WORDS / LANES], total = {0};
         float scale =
-            quantize_chunk(values, false, format.short_sums ? WEIGHT_RUN_LENGTH : 0, words, &total) /
-            INT8_CHUNK;
+            quantize_chunk(values, false, format.short_sums ? WEIGHT_RUN_LENGTH : 0, words, &total) / INT8_CHUNK;
         if (format.short_sums)
             gather_runs(words);
         memcpy(into + 4 * ((size_t)CHUNK_WORDS * TILE_COLS + col), &scale, sizeof scale);

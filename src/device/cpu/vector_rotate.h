@@ -67,5 +67,6 @@ INLINE float lane_maximum(vec v)
 INLINE vec round_to_pairs(vec low, vec high, vec factor)
 {
     vec to_integer = splat(0x1.8p23F); /* adding it leaves an integer in the low bits */
-    return (vec)(((uvec)multiply_add(low, factor, to_integer) & 0xFFFF) | (uvec)multiply_add(high, factor, to_integer) << 16);
+    return (vec)(((uvec)multiply_add(low, factor, to_integer) & 0xFFFF) | (uvec)multiply_add(high, factor, to_integer)
+                                                                              << 16);
 }

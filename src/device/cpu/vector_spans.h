@@ -115,7 +115,7 @@ INLINE void split_rows_of(const word *even, const word *odd, size_t count, word 
     for (size_t i = 0; i < count; i += LANES) {
         ivec a11 = load_words(even + i), a12 = load_words(even + count + i);
         ivec a21 = load_words(odd + i), a22 = load_words(odd + count + i);
-        ivec operands[] = {add_words(a11, a22, f), add_words(a21, a22, f),      a11, a22, add_words(a11, a12, f),
+        ivec operands[] = {add_words(a11, a22, f),      add_words(a21, a22, f),     a11, a22, add_words(a11, a12, f),
                            subtract_words(a21, a11, f), subtract_words(a12, a22, f)};
         store_operands(operands, count, into + i);
     }
@@ -126,8 +126,9 @@ INLINE void split_panels_of(const word *left, const word *right, size_t count, w
     for (size_t i = 0; i < count; i += LANES) {
         ivec b11 = load_words(left + i), b21 = load_words(left + count + i);
         ivec b12 = load_words(right + i), b22 = load_words(right + count + i);
-        ivec operands[] = {add_words(b11, b22, f), b11, subtract_words(b12, b22, f), subtract_words(b21, b11, f), b22,
-                           add_words(b11, b12, f), add_words(b21, b22, f)};
+        ivec operands[] = {add_words(b11, b22, f),      b11, subtract_words(b12, b22, f),
+                           subtract_words(b21, b11, f), b22, add_words(b11, b12, f),
+                           add_words(b21, b22, f)};
         store_operands(operands, count, into + i);
     }
 }
@@ -171,35 +172,45 @@ INLINE void add_strassen_of(span_sums s, bool f)
 }
 
 /* Defines NAME's functions, for WORD_FUNCTIONS(NAME) to list in a word_format. */
-#define DEFINE_WORD_FUNCTIONS(NAME, floats)                                                           \
+#define DEFINE_WORD_FUNCTIONS(NAME, floats)                                                                \
     KERNEL float NAME##_encode(const float *x, const float *factors, int count, size_t stride, word *into) \
-    {                                                                                                 \
-        return encode_span(x, factors, count, stride, into, floats);                                  \
-    }                                                                                                 \
-    KERNEL void NAME##_split_rows(const word *even, const word *odd, size_t count, word *into)        \
-    {                                                                                                 \
-        split_rows_of(even, odd, count, into, floats);                                                \
-    }                                                                                                 \
-    KERNEL void NAME##_split_panels(const word *left, const word *right, size_t count, word *into)    \
-    {                                                                                                 \
-        split_panels_of(left, right, count, into, floats);                                            \
-    }                                                                                                 \
-    KERNEL void NAME##_add_plain(const span_sums *s)                                                  \
-    {                                                                                                 \
-        add_plain_of(*s, floats);                                                                     \
-    }                                                                                                 \
-    KERNEL void NAME##_add_strassen(const span_sums *s)                                               \
-    {                                                                                                 \
-        add_strassen_of(*s, floats);                                                                  \
+    {                                                                                                      \
+        return encode_span(x, factors, count, stride, into, floats);                                       \
+    }                                                                                                      \
+    KERNEL void NAME##_split_rows(const word *even, const word *odd, size_t count, word *into)             \
+    {                                                                                                      \
+        split_rows_of(even, odd, count, into, floats);                                                     \
+    }                                                                                                      \
+    KERNEL void NAME##_split_panels(const word *left, const word *right, size_t count, word *into)         \
+    {                                                                                                      \
+        split_panels_of(left, right, count, into, floats);                                                 \
+    }                                                                                                      \
+    KERNEL void NAME##_add_plain(const span_sums *s)                                                       \
+    {                                                                                                      \
+        add_plain_of(*s, floats);                                                                          \
+    }                                                                                                      \
+    KERNEL void NAME##_add_strassen(const span_sums *s)                                                    \
+    {                                                                                                      \
+        add_strassen_of(*s, floats);                                                                       \
     }
-#define WORD_FUNCTIONS(NAME)                                                                              \
+#define WORD_FUNCTIONS(NAME)                                                                       \
     .encode = NAME##_encode, .split_rows = NAME##_split_rows, .split_panels = NAME##_split_panels, \
     .add_plain = NAME##_add_plain, .add_strassen = NAME##_add_strassen
 
-#define INT16_WORDS(NAME)              \
-    DEFINE_WORD_FUNCTIONS(NAME, false) \
-    static const word_format NAME = {2, SPAN_VALUES / 2, ROTATED_VALUES / 2, DTYPE_F32, WORD_FUNCTIONS(NAME), .rotation_gain = ROTATED_VALUES, .make_panel = make_word_panel}
+#define INT16_WORDS(NAME)                                             \
+    DEFINE_WORD_FUNCTIONS(NAME, false)                                \
+    static const word_format NAME = {2,                               \
+                                     SPAN_VALUES / 2,                 \
+                                     ROTATED_VALUES / 2,              \
+                                     DTYPE_F32,                       \
+                                     WORD_FUNCTIONS(NAME),            \
+                                     .rotation_gain = ROTATED_VALUES, \
+                                     .make_panel = make_word_panel}
 
 /* The rest of the arguments are its tiles. */
-#define WORD_PRODUCT(arithmetic, word_kind, ...) \
-    {.tile_cols = TILE_COLS, .precision = (arithmetic), .kernels = &KERNEL_SET, .words = (word_kind), .tiles = {__VA_ARGS__}}
+#define WORD_PRODUCT(arithmetic, word_kind, ...)                                                                    \
+    {                                                                                                               \
+        .tile_cols = TILE_COLS, .precision = (arithmetic), .kernels = &KERNEL_SET, .words = (word_kind), .tiles = { \
+            __VA_ARGS__                                                                                             \
+        }                                                                                                           \
+    }

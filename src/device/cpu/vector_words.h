@@ -140,8 +140,8 @@ INLINE void start_tile(word_arithmetic how, integer_tile *t, int rows, const wor
     EACH_ROW (r, rows)
         EACH_VECTOR (v)
             t->at[r][v] = how.pairs == 0 ? (ivec){0}
-                                        : add_sums(splat_word(row_starts + r),
-                                                   load_words(col_starts + (size_t)v * LANES), how.floats);
+                                         : add_sums(splat_word(row_starts + r),
+                                                    load_words(col_starts + (size_t)v * LANES), how.floats);
 }
 
 INLINE void multiply_words(int rows, word_job job, word_arithmetic how)
@@ -199,34 +199,35 @@ INLINE void start_cols(word_arithmetic how, const word *b, int lines, word *star
 /* Unrolled, this is a copy of the loop for each row count. */
 INLINE void multiply_any_rows(int most_rows, const word_job *job, word_arithmetic how)
 {
-#define ROWS_ARE(count)                              \
+#define ROWS_ARE(count)                               \
     if ((count) <= most_rows && job->rows == (count)) \
         multiply_words(MIN(count, TILE_ROWS), *job, how);
-    ROWS_ARE(1) else ROWS_ARE(2) else ROWS_ARE(3) else ROWS_ARE(4) else ROWS_ARE(5) else ROWS_ARE(6)
+    ROWS_ARE(1)
+    else ROWS_ARE(2) else ROWS_ARE(3) else ROWS_ARE(4) else ROWS_ARE(5) else ROWS_ARE(6)
 #if TILE_ROWS > 6
-    else ROWS_ARE(7) else ROWS_ARE(8) else ROWS_ARE(9) else ROWS_ARE(10) else ROWS_ARE(11) else ROWS_ARE(12)
+        else ROWS_ARE(7) else ROWS_ARE(8) else ROWS_ARE(9) else ROWS_ARE(10) else ROWS_ARE(11) else ROWS_ARE(12)
 #endif
 #undef ROWS_ARE
 }
 
-#define PLAIN_TILE(NAME, dot, floats)                                       \
-    KERNEL void NAME##_multiply(const word_job *job)                        \
-    {                                                                       \
+#define PLAIN_TILE(NAME, dot, floats)                                         \
+    KERNEL void NAME##_multiply(const word_job *job)                          \
+    {                                                                         \
         multiply_any_rows(TILE_ROWS, job, (word_arithmetic){dot, floats, 0}); \
-    }                                                                       \
+    }                                                                         \
     static const word_tile NAME = {TILE_ROWS, NAME##_multiply}
 
-#define WINOGRAD_TILE(NAME, dot, floats, pairs)                                     \
-    KERNEL void NAME##_multiply(const word_job *job)                                \
-    {                                                                               \
+#define WINOGRAD_TILE(NAME, dot, floats, pairs)                                       \
+    KERNEL void NAME##_multiply(const word_job *job)                                  \
+    {                                                                                 \
         multiply_any_rows(WINOGRAD_ROWS, job, (word_arithmetic){dot, floats, pairs}); \
-    }                                                                               \
-    KERNEL void NAME##_rows(const word *a, int lines, int rows, word *starts)       \
-    {                                                                               \
-        start_rows((word_arithmetic){dot, floats, pairs}, a, lines, rows, starts);  \
-    }                                                                               \
-    KERNEL void NAME##_cols(const word *b, int lines, word *starts)                 \
-    {                                                                               \
-        start_cols((word_arithmetic){dot, floats, pairs}, b, lines, starts);        \
-    }                                                                               \
+    }                                                                                 \
+    KERNEL void NAME##_rows(const word *a, int lines, int rows, word *starts)         \
+    {                                                                                 \
+        start_rows((word_arithmetic){dot, floats, pairs}, a, lines, rows, starts);    \
+    }                                                                                 \
+    KERNEL void NAME##_cols(const word *b, int lines, word *starts)                   \
+    {                                                                                 \
+        start_cols((word_arithmetic){dot, floats, pairs}, b, lines, starts);          \
+    }                                                                                 \
     static const word_tile NAME = {WINOGRAD_ROWS, NAME##_multiply, NAME##_rows, NAME##_cols}

@@ -59,9 +59,9 @@ typedef struct {
 
 /* All that a product does to its words besides multiplying them. */
 typedef struct {
-    int per_word;    /* values in one */
-    int span_words;  /* at most */
-    int block_words; /* the depth is padded to a multiple of this, which is an even number of lines */
+    int per_word;     /* values in one */
+    int span_words;   /* at most */
+    int block_words;  /* the depth is padded to a multiple of this, which is an even number of lines */
     dtype panel_type; /* DTYPE_BF16 if a panel's words are kept in half the space, else DTYPE_F32 */
 
     /* Turns `count` values, times their `factors`, into lines that are `stride` words apart, and returns their scale.
