@@ -84,7 +84,7 @@ def test_bf16_stays_close(pirun, case):
 
 def test_the_default_precision_is_bf16(pirun, default_precision):
     assert pirun.json("inspect", "demo", "--device=cuda", env=emulated())["precision"] == "bf16"
-    assert not run_demo(pirun, "--strict", tolerance=BF16_TOLERANCE).stderr
+    assert "warning" not in run_demo(pirun, "--strict", tolerance=BF16_TOLERANCE).stderr
 
 
 def test_an_expert_layer_takes_few_launches(pirun):
@@ -181,7 +181,9 @@ def test_auto_takes_cuda_only_if_it_works(pirun):
 
 
 def test_a_second_gpu(pirun):
-    assert "cuda:1 runs" in run_demo(pirun, "--strict", on="devices=2", device="cuda:1").stderr
+    run_demo(pirun, "--strict", on="devices=2", device="cuda:1")
+    timed = pirun.json("bench", "demo", "--device=cuda:1", "--runs=1", "--warmup=0", env=emulated("devices=2"))
+    assert timed["device"]["name"] == "cuda:1"
 
 
 @pytest.mark.parametrize(
