@@ -49,7 +49,7 @@ INLINE void multiply_rows(int rows, const tile_job *job)
             ahead = prefetch_and_step(ahead, job->prefetch_bytes / LANES);
             vec weights[] = {load(b), load(b + LANES)};
             EACH_ROW (r, rows) {
-                vec values = splat(a[r * LANES + k]);
+                vec values = (vec)splat_word(&a[r * LANES + k]);
                 EACH_VECTOR (v)
                     __asm__("vdpbf16ps %1, %2, %0" : "+v"(sums.at[r][v]) : "v"(values), "v"(weights[v]));
             }

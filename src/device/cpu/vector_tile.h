@@ -36,6 +36,21 @@ typedef struct {
         }                                                                                                     \
     } while (0)
 
+/* Puts 32 bits from memory in every lane, by the instruction that leaves the arithmetic units free. With AVX-512 that is
+ * the integer one: on Zen 4 the float one takes an adder's turn, which costs Winograd's tile two fifths of its speed. */
+INLINE ivec splat_word(const void *from)
+{
+#if LANES == 16
+    ivec words;
+    __asm__("vpbroadcastd %1, %0" : "=v"(words) : "m"(*(const char(*)[4])from));
+    return words;
+#else
+    float bits;
+    memcpy(&bits, from, sizeof bits);
+    return (ivec)splat(bits);
+#endif
+}
+
 INLINE float *tile_cell(float *sums, int row, int vector)
 {
     return sums + (size_t)row * TILE_COLS + (size_t)vector * LANES;
@@ -61,7 +76,7 @@ INLINE void tile_store(const tile *t, int rows, int vectors, float *sums)
 INLINE void tile_add(tile *t, int rows, const float *a, size_t step, const vec *b)
 {
     EACH_ROW (r, rows) {
-        vec factor = splat(a[(size_t)r * step]);
+        vec factor = (vec)splat_word(a + (size_t)r * step);
         EACH_VECTOR (v)
             t->at[r][v] = multiply_add(factor, b[v], t->at[r][v]);
     }

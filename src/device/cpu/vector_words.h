@@ -20,13 +20,6 @@ typedef struct {
 
 enum { HALF_LINE = LINE_WORDS / 2, LINE_PREFETCHES = TILE_COLS / 8 };
 
-INLINE ivec splat_word(const void *from)
-{
-    float bits; /* only moved, never computed with; x86 broadcasts floats straight from memory */
-    memcpy(&bits, from, sizeof bits);
-    return (ivec)splat(bits);
-}
-
 INLINE ivec load_words(const word *from)
 {
     return (ivec)load(from);
