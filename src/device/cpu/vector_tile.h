@@ -36,8 +36,9 @@ typedef struct {
         }                                                                                                     \
     } while (0)
 
-/* Puts 32 bits from memory in every lane, by the instruction that leaves the arithmetic units free. With AVX-512 that is
- * the integer one: on Zen 4 the float one takes an adder's turn, which costs Winograd's tile two fifths of its speed. */
+/* Puts 32 bits from memory in every lane, by the instruction that leaves the arithmetic units free. With AVX-512 that
+ * is the integer one: on Zen 4 the float one takes an adder's turn, which costs Winograd's tile two fifths of its
+ * speed. */
 INLINE ivec splat_word(const void *from)
 {
 #if LANES == 16
