@@ -2,9 +2,10 @@
 """Convert one of pirun's ONNX exports for OpenVINO, or time the result. compare.py runs the second.
 
     run_openvino.py convert policy.onnx int8.xml --weights int8
-    run_openvino.py time int8.xml CHECKPOINT --threads 2 --arithmetic bf16
+    run_openvino.py time int8.xml CHECKPOINT --threads 2
 
 Only the network is timed: frames are resized and the prompt is tokenized beforehand, which favours OpenVINO.
+Do not ask for bf16 on a CPU that lacks it: OpenVINO then emulates it, many times more slowly than f32.
 """
 
 import argparse
@@ -57,10 +58,10 @@ def prepare(model: Path, observation: workload.Observation) -> dict[str, Any]:
 
 def measure(args: argparse.Namespace) -> None:
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": args.threads}
+    if args.arithmetic:
+        settings["INFERENCE_PRECISION_HINT"] = args.arithmetic
     start = time.perf_counter()
-    compiled = openvino.Core().compile_model(
-        args.model, "CPU", settings | {"INFERENCE_PRECISION_HINT": args.arithmetic}
-    )
+    compiled = openvino.Core().compile_model(args.model, "CPU", settings)
     load_ms = 1e3 * (time.perf_counter() - start)
     names = {name for port in compiled.inputs for name in port.get_names()}  # optional inputs have become constants
 
@@ -68,7 +69,7 @@ def measure(args: argparse.Namespace) -> None:
         return compiled({name: value for name, value in feed.items() if name in names})[0][0]
 
     first, *others = (prepare(args.model, workload.observe(args.checkpoint, seed)) for seed in range(1 + args.runs))
-    arithmetic = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()  # f32, where there is no bf16
+    arithmetic = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     result = {
         "actions": infer(first).tolist(),  # this is also the warm-up
         "token_ids": first["lang_tokens"][first["lang_masks"]].tolist(),
@@ -94,7 +95,7 @@ def main() -> None:
     timing = commands.add_parser("time")
     timing.add_argument("model", type=Path)
     timing.add_argument("checkpoint", type=Path)
-    timing.add_argument("--arithmetic", choices=("f32", "bf16"), default="bf16")
+    timing.add_argument("--arithmetic", choices=("f32", "bf16"), help="by default OpenVINO's choice for this CPU")
     timing.add_argument("--runs", type=int, default=2)
     timing.add_argument("--threads", type=int, required=True)
     timing.set_defaults(run=measure)

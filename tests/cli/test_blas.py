@@ -1,4 +1,4 @@
-"""Float32 products through a BLAS. On macOS that is Accelerate; elsewhere OpenBLAS stands in, with the same interface."""
+"""Float32 products through a BLAS. OpenBLAS stands in for Accelerate, whose interface is the same."""
 
 import ctypes.util
 import sys
