@@ -157,8 +157,8 @@ static int list_ways(const cpu_level *level, precision p, dtype type, way *ways)
         ways[count++] = (way){NULL, product, variant};
     if (count == 0)
         ways[count++] = (way){"plain", product};
-    if (p == PRECISION_F32 && level->kernels->balanced_products)
-        ways[count++] = (way){NULL, &level->kernels->balanced_products[type]};
+    if (p == PRECISION_F32 && level->kernels->rearranged_products)
+        ways[count++] = (way){NULL, &level->kernels->rearranged_products[type]};
     return count;
 }
 

@@ -263,9 +263,9 @@ typedef struct {
     pirun_error error; /* why it has none */
 } pirun_batch_item;
 
-/* Runs up to pirun_policy_max_batch requests together. Each gets what pirun_infer would give it, and a bad one fails
- * alone: play only those with `has_actions`. Returns PIRUN_OK if all succeeded, and else the first failure. A request
- * without a `history` uses the one that the context keeps for its position in the batch. */
+/* Runs up to pirun_policy_max_batch requests together. Each gets what pirun_infer would give it, up to rounding, and a
+ * bad one fails alone: play only those with `has_actions`. Returns PIRUN_OK if all succeeded, and else the first
+ * failure. A request without a `history` uses the one that the context keeps for its position in the batch. */
 PIRUN_API pirun_status pirun_infer_batch(pirun_context *context, pirun_batch_item *items, size_t count,
                                          pirun_error *error);
 

@@ -35,7 +35,7 @@ const flag_group running_flags = {
         {"compile-mode", "MODE", "none, default, reduce-overhead, max-autotune or max-autotune-no-cudagraphs"},
         {"option", "NAME=VALUE", "a compile option, as listed by `inspect`; may be repeated"},
         {"precision", "NAME",
-         "auto (the default), f32, bf16, int16 or int8; towers may differ, as in int8,expert=int16"},
+         "auto, f32, bf16, int16 or int8, or by tower as in int8,expert=int16; default $PIRUN_PRECISION, else auto"},
         {"provider", "NAME[,NAME]",
          "for an ONNX model: auto (the default), cpu, cuda, tensorrt, openvino, coreml, ..."},
         {"provider-option", "[NAME:]KEY=VALUE", "an option of that provider; may be repeated"},

@@ -277,16 +277,21 @@ static bool read_tolerance(const char *typed, double *share, pirun_error *err)
                 "--tolerance takes a share below 1 or a percentage, such as 0.02 or 2%%; not '%s'", typed);
 }
 
-static const char *advice(const verification *v, const cJSON *result)
+static text advice(const verification *v, const cJSON *result)
 {
     if (number_at(result, "steps") != number_at(result, "reference_steps"))
-        return "use the checkpoint's own number of steps";
+        return (text){"use the checkpoint's own number of steps"};
     if (v->sides.is_export)
-        return "check that it is this checkpoint's export and that the loading flags are those given to `pirun "
-               "export`; if so, do not drive a robot with this file or provider";
+        return (text){"check that it is this checkpoint's export and that the loading flags are those given to `pirun "
+                      "export`; if so, do not drive a robot with this file or provider"};
     if (text_equal(string_at(result, "precision"), "f32"))
-        return "float32 should agree closely, so do not drive a robot with this device";
-    return "give the tower named first a wider precision, as in --precision int8,expert=int16";
+        return (text){"float32 should agree closely, so do not drive a robot with this device"};
+    const cJSON *worst = cJSON_GetArrayItem(value_at(result, "layers"), 0);
+    if (!worst)
+        return (text){"use --precision f32"};
+    const char *layer = string_at(worst, "name"); /* which starts with its tower's */
+    int tower_length = (int)strcspn(layer, ".");
+    return text_format("widen the tower named first, by adding --precision %.*s=f32", tower_length, layer);
 }
 
 static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
@@ -316,7 +321,7 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
     return is_true_at(result, "passed") ||
            fail(err, PIRUN_UNSUPPORTED,
                 "the worst error is %.3g %% of a joint's range, past the tolerance of %g %%; %s",
-                100 * number_at(result, "worst_share"), 100 * v.tolerance, advice(&v, result));
+                100 * number_at(result, "worst_share"), 100 * v.tolerance, advice(&v, result).s);
 }
 
 const command verify_command = {

@@ -328,17 +328,17 @@ text platform_cache_home(void)
     return home && home[0] ? text_format("%s/.cache", home) : (text){""};
 }
 
-void *platform_open_library(const char *name, int version, pirun_error *err)
+void *platform_open_library_file(const char *path, pirun_error *err)
 {
-    void *library = dlopen(LIBRARY_PATH(name, version).s, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         error_set(err, PIRUN_NOT_FOUND, "%s", dlerror());
     return library;
 }
 
-void *platform_open_library_file(const char *path)
+void *platform_open_library(const char *name, int version, pirun_error *err)
 {
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return platform_open_library_file(LIBRARY_PATH(name, version).s, err);
 }
 
 bool platform_find_function(void *library, const char *name, void *slot)

@@ -67,8 +67,8 @@ text platform_cache_home(void);
 /* Opens a system library by its bare name ("OpenCL") and major version. It is never closed, as drivers dislike that. */
 void *platform_open_library(const char *name, int version, pirun_error *err);
 
-/* The same by its path, or by its file's name on the loader's search path. NULL if that fails. */
-void *platform_open_library_file(const char *path);
+/* The same by its path, or by its file's name on the loader's search path. */
+void *platform_open_library_file(const char *path, pirun_error *err);
 
 /* The file of the system's own BLAS if that is faster than any kernel of ours could be, else NULL. */
 const char *platform_blas(void);

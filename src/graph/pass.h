@@ -14,8 +14,8 @@ typedef struct {
     bool (*accepts_narrow)(void *user, const node *narrowed);
     /* The precision for the products of a node's stage. NULL leaves all in float32. */
     precision (*precision_of)(void *user, const node *n);
-    /* Whether float32 products take FORMAT_REARRANGED. */
-    int rearranged_rows; /* as in device_info */
+    /* Float32 products with at least this many rows take FORMAT_REARRANGED; none do if it is 0. */
+    int rearranged_rows;
     /* Shown the graph after each pass; may be NULL. */
     void (*observe)(void *user, const char *pass, const graph *g);
 } pass_target;

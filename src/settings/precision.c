@@ -16,11 +16,10 @@ static const precision PLANS[][TOWER_COUNT] = {
 
 static int find_precision(const char *name)
 {
-    static const char *const floats[] = {"float32", "bfloat16", "fp32", NULL};
-    if (text_equal(name, "auto"))
-        return PRECISION_AUTO;
-    int other = text_find(floats, name);
-    return other < 0 ? text_find(PRECISION_NAMES, name) : other == 1 ? PRECISION_BF16 : PRECISION_F32;
+    static const char *const other_names[] = {"auto", "float32", "fp32", "bfloat16", NULL};
+    static const precision meanings[] = {PRECISION_AUTO, PRECISION_F32, PRECISION_F32, PRECISION_BF16};
+    int other = text_find(other_names, name);
+    return other < 0 ? text_find(PRECISION_NAMES, name) : (int)meanings[other];
 }
 
 static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pirun_error *err)
@@ -45,6 +44,7 @@ static bool parse_item(text item, bool first, precision towers[TOWER_COUNT], pir
 
 static bool amend(const char *setting, precision towers[TOWER_COUNT], pirun_error *err)
 {
+    setting = setting ? setting + strspn(setting, " ") : NULL;
     for (const char *at = setting; at && (*at || at == setting); at += strspn(at, ", ")) {
         size_t length = strcspn(at, ", ");
         if (!parse_item(text_format("%.*s", (int)length, at), at == setting, towers, err))

@@ -1,11 +1,13 @@
 """Float32 products through a BLAS. OpenBLAS stands in for Accelerate, whose interface is the same."""
 
 import ctypes.util
+import os
+import subprocess
 import sys
 
 import numpy as np
 import pytest
-from harness import FULL, Checkpoint, Sizes, Tower, action_error, cases
+from harness import FULL, ROOT, Checkpoint, Sizes, Tower, action_error, cases
 
 LIBRARY = "auto" if sys.platform == "darwin" else ctypes.util.find_library("openblas")
 FLAGS = ["--device=cpu", "--precision=f32", "--strict", f"--option=cpu.blas={LIBRARY}"]
@@ -36,7 +38,21 @@ def test_several_ragged_blocks_give_the_same_bits_on_any_threads(pirun, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("file", "cause"), [("absent.so", "cannot be loaded"), (ctypes.util.find_library("m"), "has no cblas_sgemm")]
+    ("file", "cause"), [("absent.so", "cannot be loaded ("), (ctypes.util.find_library("m"), "has no cblas_sgemm")]
 )
 def test_a_named_library_must_be_one(pirun, file, cause):
     pirun.refuses("inspect", "demo", "--device=cpu", f"--option=cpu.blas={file}", saying=[file, cause])
+
+
+def test_a_library_that_is_not_thread_safe_is_refused(pirun, tmp_path):
+    library, source = tmp_path / "unsafe.so", ROOT / "tests/support/mocks/unsafe_blas.c"
+    subprocess.run([os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    command = ["inspect", "demo", "--device=cpu", f"--option=cpu.blas={library}"]
+    assert "BLAS" in pirun.json(*command, "--threads=1")["device"]["description"]
+    pirun.refuses(*command, "--threads=2", saying="thread-safe")
+
+
+@pytest.mark.parametrize("word", ["none", "None", "off"])
+def test_it_can_be_turned_off(pirun, word):
+    shown = pirun.json("inspect", "demo", "--device=cpu", f"--option=cpu.blas={word}")
+    assert "BLAS" not in shown["device"]["description"]

@@ -191,6 +191,8 @@ def test_the_demo_keeps_its_success(pirun, precision):
     [
         ("int8", "int8"),
         ("float32", "f32"),
+        (" INT8 ", "int8"),
+        ("Auto,vision=f32,language=f32,expert=f32", "f32"),
         ("int8,expert=int16", "vision=int16,language=int8,expert=int16"),
         ("language=INT8, vision=int16", "vision=int16,language=int8,expert=f32"),
         ("int16,language=int8,expert=int8", "int8"),

@@ -35,6 +35,12 @@ def test_errors_are_in_robot_units_and_shares_of_the_range(pirun):
     assert result["worst_share"] == max(joint["share"] for joint in result["joints"])
 
 
+def test_its_advice_widens_the_tower_at_fault(pirun):
+    command = ["verify", "demo", "--device=cpu", "--precision=f32,expert=int8", "--tolerance=1e-5"]
+    pirun.refuses(*command, saying="adding --precision expert=f32")
+    assert pirun.json(*command, "--precision=expert=f32")["passed"]
+
+
 def test_it_fails_past_the_tolerance_and_still_reports(pirun):
     done = pirun.run("verify", "demo", *INT8, "--tolerance=1e-6", "--json")
     assert done.returncode == 1

@@ -68,7 +68,7 @@ static bool check_shapes(bench *b, precision p, int count, int scale)
 static bool check_insides(bench *b, precision p)
 {
     const kernel_set *kernels = b->level.kernels;
-    const product_kernel *product = b->level.products[p], *balanced = kernels->balanced_products;
+    const product_kernel *product = b->level.products[p], *balanced = kernels->rearranged_products;
     if (p == PRECISION_F32 && balanced)
         return check_word_product(kernels, &balanced[DTYPE_F32], DTYPE_F32, &b->err) &&
                check_word_product(kernels, &balanced[DTYPE_BF16], DTYPE_BF16, &b->err);

@@ -12,6 +12,6 @@
 
 const kernel_set AVX2_KERNELS = {TILE_COLS,   ROW_KERNELS,    widen_stored,      add_row_squares,
                                  finish,      attend,         attend_in_int16,   pack_keys,
-                                 pack_values, FLOAT_PRODUCTS, BALANCED_PRODUCTS, BALANCED_FROM_ROWS};
+                                 pack_values, FLOAT_PRODUCTS, BALANCED_PRODUCTS, REARRANGED_FROM_ROWS};
 
 #endif

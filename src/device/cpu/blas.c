@@ -6,22 +6,10 @@
 #include "base/platform.h"
 #include "device/cpu/linear_tasks.h"
 
+#include <stdatomic.h>
+
 enum { BLOCK_ROWS = 320, BLOCK_COLS = 128, BLOCK_DEPTH = 1024 };
 enum { ROW_MAJOR = 101, NOT_TRANSPOSED = 111 }; /* as cblas.h has them */
-
-bool blas_open(const char *name, sgemm_fn **sgemm, pirun_error *err)
-{
-    *sgemm = NULL;
-    bool automatic = !name[0] || text_equal(name, "auto");
-    const char *file = automatic ? platform_blas() : name;
-    if (!file || text_equal(file, "none"))
-        return true;
-    void *library = platform_open_library_file(file);
-    if ((library && platform_find_function(library, "cblas_sgemm", sgemm)) || automatic)
-        return true;
-    return fail(err, PIRUN_NOT_FOUND, "cpu.blas: %s %s; name a library with the CBLAS interface, or none", file,
-                library ? "has no cblas_sgemm" : "cannot be loaded");
-}
 
 /* A worker's own memory. */
 typedef struct {
@@ -32,6 +20,67 @@ typedef struct {
 size_t blas_scratch(int threads)
 {
     return (size_t)threads * sizeof(workspace);
+}
+
+/* Large enough that a library packs its operands, as it will a real block's. */
+enum { TRIAL_SIDE = BLOCK_COLS, TRIAL_TASKS_PER_THREAD = 32 };
+_Static_assert(sizeof(float[TRIAL_SIDE][TRIAL_SIDE]) <= sizeof((workspace){0}.sums), "a trial must fit");
+
+typedef struct {
+    sgemm_fn *sgemm;
+    workspace *workspaces;
+    atomic_bool *wrong;
+} trial;
+
+/* Squares a matrix that is filled with a number of this task's own, so another task's values would show. */
+static void trial_task(const void *job, int task, int worker)
+{
+    const trial *t = job;
+    workspace *own = t->workspaces + worker;
+    float value = (float)(1 + task % 256); /* small enough for the sums to be exact */
+    for (int i = 0; i < TRIAL_SIDE * TRIAL_SIDE; i++)
+        own->weights[i] = value;
+    t->sgemm(ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED, TRIAL_SIDE, TRIAL_SIDE, TRIAL_SIDE, 1, own->weights, TRIAL_SIDE,
+             own->weights, TRIAL_SIDE, 0, own->sums, TRIAL_SIDE);
+    for (int i = 0; i < TRIAL_SIDE * TRIAL_SIDE; i++)
+        if (own->sums[i] != TRIAL_SIDE * value * value)
+            atomic_store(t->wrong, true);
+}
+
+/* Some single-threaded builds share one buffer among their callers, and would silently give wrong actions. */
+static bool check_on_all_threads(const char *file, sgemm_fn *sgemm, pool *threads, pirun_error *err)
+{
+    arena memory = {0};
+    atomic_bool wrong = false;
+    trial t = {sgemm, arena_alloc(&memory, (size_t)pool_size(threads), sizeof(workspace), err), &wrong};
+    bool ran = t.workspaces != NULL;
+    if (ran)
+        pool_run(threads, trial_task, &t, TRIAL_TASKS_PER_THREAD * pool_size(threads));
+    arena_free(&memory);
+    if (atomic_load(&wrong))
+        return fail(err, PIRUN_UNSUPPORTED,
+                    "cpu.blas: %s gave wrong products when pirun's threads called it together; name a thread-safe "
+                    "library, or none",
+                    file);
+    return ran;
+}
+
+bool blas_open(const char *name, pool *threads, sgemm_fn **sgemm, pirun_error *err)
+{
+    *sgemm = NULL;
+    bool automatic = !name[0] || text_find((const char *const[]){"auto", NULL}, name) == 0;
+    const char *file = automatic ? platform_blas() : name;
+    if (!file || text_find((const char *const[]){"none", "off", "false", NULL}, file) >= 0)
+        return true;
+    pirun_error why = {0};
+    void *library = platform_open_library_file(file, &why);
+    if (library && platform_find_function(library, "cblas_sgemm", sgemm))
+        return check_on_all_threads(file, *sgemm, threads, err);
+    if (automatic)
+        return true;
+    text cause = library ? (text){"has no cblas_sgemm"} : text_format("cannot be loaded (%s)", why.message);
+    return fail(err, PIRUN_NOT_FOUND, "cpu.blas: %s %s; give the path of a library with the CBLAS interface, or none",
+                file, cause.s);
 }
 
 typedef struct {

@@ -50,9 +50,9 @@ const product_kernel *product_for(const device *d, const matrix *m)
         return level->products[precision_for_format(m->format)];
     if (!level->kernels)
         return NULL;
-    bool balanced =
-        m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->balanced_products && m->type != DTYPE_F16;
-    return balanced ? &level->kernels->balanced_products[m->type] : &level->kernels->float_products[m->type];
+    bool balanced = m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->rearranged_products &&
+                    m->type != DTYPE_F16;
+    return balanced ? &level->kernels->rearranged_products[m->type] : &level->kernels->float_products[m->type];
 }
 
 static void describe_arithmetic(const cpu_level *level, device_info *info)
@@ -63,7 +63,7 @@ static void describe_arithmetic(const cpu_level *level, device_info *info)
     bool faster = level->kernels && INT16_BEATS_FLOATS;
     info->attention_precisions = faster ? 1U << PRECISION_INT16 : 0;
     info->auto_precision = faster ? PRECISION_INT16 : PRECISION_F32;
-    info->rearranged_rows = level->kernels && cpu_has_spare_adders() ? level->kernels->balanced_from_rows : 0;
+    info->rearranged_rows = level->kernels && cpu_has_spare_adders() ? level->kernels->rearranged_from_rows : 0;
 }
 
 static int list_as(const backend *b, device_info *found)
@@ -106,12 +106,12 @@ static device *cpu_open(const device_info *info, const device_settings *settings
                   wanted, info->capabilities);
         return NULL;
     }
-    if (d->level.kernels && !blas_open(option_text(settings->options, "cpu.blas"), &d->sgemm, err))
+    if (d->level.kernels && !blas_open(option_text(settings->options, "cpu.blas"), settings->threads, &d->sgemm, err))
         return NULL;
     device_info *own = &d->base.info;
     int threads = pool_size(settings->threads);
     snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels%s", platform_cpu_name().s, threads,
-             threads == 1 ? "" : "s", d->level.name, d->sgemm ? ", BLAS" : "");
+             threads == 1 ? "" : "s", d->level.name, d->sgemm ? ", BLAS for f32" : "");
     describe_arithmetic(&d->level, own);
     own->rearranged_rows = d->sgemm ? 1 : own->rearranged_rows;
     return &d->base;

@@ -146,9 +146,9 @@ struct kernel_set {
     void (*attend_in_int16)(const attention_job *job);
     void (*pack_keys)(const key_run *run, int head_size, const word_tile *how);
     void (*pack_values)(const key_run *run, int head_size, const word_tile *how);
-    const product_kernel *float_products;    /* by stored type */
-    const product_kernel *balanced_products; /* float32 as a word product, for weights in f32 and bf16; may be NULL */
-    int balanced_from_rows;                  /* with fewer, those are slower than float_products */
+    const product_kernel *float_products;      /* by stored type */
+    const product_kernel *rearranged_products; /* word products for FORMAT_REARRANGED in f32 and bf16; may be NULL */
+    int rearranged_from_rows;                  /* with fewer, those are slower than float_products */
 };
 
 extern const kernel_set AVX2_KERNELS, AVX512_KERNELS, NEON_KERNELS;

@@ -274,9 +274,13 @@ int span_variants(const product_kernel *product)
 static void choose_method(span_work *w)
 {
     const cpu_call *call = w->call;
-    int variant = w->product->tiles[1] ? call->variant : call->variant * OTHER_SIDE;
-    bool large = call->out.rows >= STRASSEN_ROWS && call->in[0].cols >= STRASSEN_DEPTH;
-    w->side = large == !(variant & OTHER_SIDE) ? 2 : 1;
+    int variant = call->variant;
+    if (variant > 0 && !w->product->tiles[1])
+        variant = OTHER_SIDE; /* with one tile, that is the only other way */
+    bool strassen = call->out.rows >= STRASSEN_ROWS && call->in[0].cols >= STRASSEN_DEPTH;
+    if (variant & OTHER_SIDE)
+        strassen = !strassen;
+    w->side = strassen ? 2 : 1;
     w->products = w->side == 2 ? STRASSEN_PRODUCTS : 1;
     const word_tile *usual = usual_tile(w->product);
     w->tile = variant & OTHER_TILE ? w->product->tiles[usual == w->product->tiles[0]] : usual;

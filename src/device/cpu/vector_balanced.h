@@ -24,12 +24,15 @@ DEFINE_WORD_FUNCTIONS(floats, true)
 
 #if VECTOR_REGISTERS > 16
 WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, 5);
-enum { FLOAT_SPAN = SPAN_VALUES / 2, BALANCED_FROM_ROWS = 1 }; /* a longer span would overflow the first-level cache */
+enum {
+    FLOAT_SPAN = SPAN_VALUES / 2,
+    REARRANGED_FROM_ROWS = 1
+}; /* a longer span would overflow the first-level cache */
 #else
 /* Winograd's tile would have only eight sums, and take more instructions. On Zen 3 it loses to this one as soon as
  * another thread shares the core. */
 PLAIN_TILE(FLOAT_TILE, dot_floats, true);
-enum { FLOAT_SPAN = SPAN_VALUES, BALANCED_FROM_ROWS = STRASSEN_ROWS };
+enum { FLOAT_SPAN = SPAN_VALUES, REARRANGED_FROM_ROWS = STRASSEN_ROWS };
 #endif
 
 static const word_format F32_WORDS = {

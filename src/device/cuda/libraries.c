@@ -27,7 +27,7 @@ static void look_in(search *s, const char *folder)
 {
     if (s->handle)
         return;
-    s->handle = platform_open_library_file(path_join(folder, s->file.s).s);
+    s->handle = platform_open_library_file(path_join(folder, s->file.s).s, &(pirun_error){0});
     s->folder = text_format("%s", s->handle ? folder : "");
 }
 
@@ -50,7 +50,7 @@ static void look_in_chosen_folders(search *s)
 
 static void look_in_usual_places(search *s)
 {
-    s->handle = s->handle ? s->handle : platform_open_library_file(s->file.s);
+    s->handle = s->handle ? s->handle : platform_open_library_file(s->file.s, &(pirun_error){0});
     look_under(s, getenv("CUDA_HOME"), "lib*");
     look_under(s, "/usr/local", "cuda*/lib64");
     look_under(s, getenv("CONDA_PREFIX"), "lib");
