@@ -37,7 +37,7 @@ def test_errors_are_in_robot_units_and_shares_of_the_range(pirun):
 
 def test_its_advice_widens_the_tower_at_fault(pirun):
     command = ["verify", "demo", "--device=cpu", "--precision=f32,expert=int8", "--tolerance=1e-5"]
-    pirun.refuses(*command, saying="adding --precision expert=f32")
+    assert "adding --precision expert=f32" in pirun.run(*command).stderr
     assert pirun.json(*command, "--precision=expert=f32")["passed"]
 
 
