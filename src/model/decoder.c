@@ -32,10 +32,8 @@ static void take_layer(builder *b, const char *scope, const tower_shape *shape, 
     layer->down = take_matrix(b, scope, "mlp.down_proj", width, shape->mlp);
     allow_8_bits(b, layer->gate);
     allow_8_bits(b, layer->up);
-    if (text_equal(shape->name, "language")) { /* the expert's errors go straight into the actions */
+    if (text_equal(shape->name, "language")) /* the expert's errors go straight into the actions */
         allow_8_bits(b, layer->down);
-        allow_8_bits(b, layer->o);
-    }
 }
 
 decoder decoder_take(builder *b, const char *scope, const tower_shape *shape, node *conditions)

@@ -171,7 +171,7 @@ const runner *native_runner_open(policy_parts *policy, pirun_error *err)
         return NULL;
     if (towers[TOWER_VISION] == PRECISION_INT8)
         log_warning(&o->log,
-                    "trained vision towers are reported not to survive int8; check with `pirun verify` on real frames");
+                    "a trained vision tower loses much accuracy in int8; check with `pirun verify` on real frames");
     for (int i = 0; i < TOWER_COUNT; i++)
         settings.precisions[i] = (stage_precision){policy->model.shape.towers[i].stage, towers[i]};
     r->base = (runner){.batch_limit = policy->model.max_batch,

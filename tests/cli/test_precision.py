@@ -211,7 +211,7 @@ def test_only_the_planned_layers_are_narrowed(pirun, tmp_path):
         line for line in max((tmp_path / "pirun-trace").glob("*.txt")).read_text().splitlines() if "= linear" in line
     ]
     for line in products:
-        narrow = "gate_proj" in line or ("language_model" in line and ("down_proj" in line or "o_proj" in line))
+        narrow = "gate_proj" in line or ("language_model" in line and "down_proj" in line)
         expected = None if ".layers." not in line else "int8" if narrow else "int16"
         assert (line.partition("precision=")[2].split() or [None])[0] == expected, line
     assert len(products) > 100
