@@ -44,9 +44,10 @@ static bool check_integer_tile(const word_tile *tile, int rows, int cols, pirun_
     return true;
 }
 
-/* Large enough for Strassen, and ragged in every direction. */
+/* Large enough for Strassen, and ragged in every direction. With few outputs, some row's would all be small by chance,
+ * and its relative error large. */
 #ifdef EMULATED
-enum { ROWS = 97, DEPTH = 650, OUTPUTS = 35 };
+enum { ROWS = 97, DEPTH = 650, OUTPUTS = 97 };
 #else
 enum { ROWS = 613, DEPTH = 1100, OUTPUTS = 97 };
 #endif
