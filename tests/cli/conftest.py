@@ -1,10 +1,9 @@
 """Fixtures for the tests of the command line. $PIRUN names the program; the default is build/pirun."""
 
 import os
-import subprocess
 
 import pytest
-from harness import PROGRAM, ROOT, Pirun
+from harness import PROGRAM, Pirun, build_mock
 from harness.exports import RUNTIME, Exports
 from harness.hub import FILES, NAME, Hub
 
@@ -62,9 +61,7 @@ def exports(tmp_path_factory):
 @pytest.fixture(scope="session")
 def with_providers(tmp_path_factory):
     """Variables for an ONNX Runtime that has more providers, and prints what they are told."""
-    library = tmp_path_factory.mktemp("runtime") / "mock.so"
-    source = ROOT / "tests/support/mocks/onnxruntime.c"
-    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    library = build_mock("onnxruntime", tmp_path_factory.mktemp("runtime"))
     (real,) = RUNTIME.glob("capi/libonnxruntime.*")
     return {"PIRUN_ONNXRUNTIME": library, "MOCK_REAL": real, "ORT_DISABLE_TELEMETRY": None}
 

@@ -1,13 +1,11 @@
 """Float32 products through a BLAS. OpenBLAS stands in for Accelerate, whose interface is the same."""
 
 import ctypes.util
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from harness import FULL, ROOT, Checkpoint, Sizes, Tower, action_error, cases
+from harness import FULL, Checkpoint, Sizes, Tower, action_error, build_mock, cases
 
 LIBRARY = "auto" if sys.platform == "darwin" else ctypes.util.find_library("openblas")
 FLAGS = ["--device=cpu", "--precision=f32", "--strict", f"--option=cpu.blas={LIBRARY}"]
@@ -45,8 +43,7 @@ def test_a_named_library_must_be_one(pirun, file, cause):
 
 
 def test_a_library_that_is_not_thread_safe_is_refused(pirun, tmp_path):
-    library, source = tmp_path / "unsafe.so", ROOT / "tests/support/mocks/unsafe_blas.c"
-    subprocess.run([os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    library = build_mock("unsafe_blas", tmp_path)
     command = ["inspect", "demo", "--device=cpu", f"--option=cpu.blas={library}"]
     assert "BLAS" in pirun.json(*command, "--threads=1")["device"]["description"]
     pirun.refuses(*command, "--threads=2", saying="thread-safe")

@@ -24,10 +24,8 @@ DEFINE_WORD_FUNCTIONS(floats, true)
 
 #if VECTOR_REGISTERS > 16
 WINOGRAD_TILE(FLOAT_TILE, dot_floats, true, 5);
-enum {
-    FLOAT_SPAN = SPAN_VALUES / 2,
-    REARRANGED_FROM_ROWS = 1
-}; /* a longer span would overflow the first-level cache */
+/* A longer span would overflow the first-level cache. */
+enum { FLOAT_SPAN = SPAN_VALUES / 2, REARRANGED_FROM_ROWS = 1 };
 #else
 /* Winograd's tile would have only eight sums, and take more instructions. On Zen 3 it loses to this one as soon as
  * another thread shares the core. */
@@ -46,7 +44,7 @@ static const word_format BF16_WORDS = {1,
                                        .make_panel = make_bf16_panel,
                                        .widen_panel = widen_bf16_panel};
 
-static const product_kernel BALANCED_PRODUCTS[] = {
+static const product_kernel REARRANGED_PRODUCTS[] = {
     [DTYPE_F32] = WORD_PRODUCT(PRECISION_F32, &F32_WORDS, &FLOAT_TILE),
     [DTYPE_BF16] = WORD_PRODUCT(PRECISION_F32, &BF16_WORDS, &FLOAT_TILE),
 };

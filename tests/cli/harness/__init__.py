@@ -15,7 +15,7 @@ from workload import action_error
 
 from .cases import CASES, TOKENIZER_JSON, TOKENIZER_MODEL, TOLERANCE, Case, cases, find_case
 from .checkpoints import TINY, Checkpoint, Sizes, Tower, read_tensors, write_tensors
-from .program import FIXTURES, FULL, PROGRAM, ROOT, SANITIZED, Pirun
+from .program import FIXTURES, FULL, PROGRAM, ROOT, SANITIZED, Pirun, build_mock
 
 __all__ = [
     "CASES",
@@ -34,6 +34,7 @@ __all__ = [
     "Sizes",
     "Tower",
     "action_error",
+    "build_mock",
     "cases",
     "find_case",
     "read_tensors",

@@ -12,6 +12,13 @@ FULL = os.environ.get("PIRUN_TEST_FULL") == "1"  # whole sweeps, not samples
 SANITIZED = PROGRAM.is_file() and b"__asan_init" in PROGRAM.read_bytes()
 
 
+def build_mock(name, folder):
+    """A shared library from tests/support/mocks."""
+    library, source = folder / f"{name}.so", ROOT / f"tests/support/mocks/{name}.c"
+    subprocess.run([os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    return library
+
+
 class Pirun:
     """Arguments may be paths or numbers. `env` adds variables, or with None removes them."""
 
