@@ -1,8 +1,8 @@
 #include "compiler/probe.h"
 
 #include "base/random.h"
-#include "compiler/executable.h"
 #include "compiler/made_up_segments.h"
+#include "compiler/variants.h"
 
 /* More than any kernel takes in one tile of rows or one step of keys, and than any slice of the depth. */
 enum { PROBE_ROWS = 100, PROBE_DEPTH = 2080, PROBE_OUTPUTS = 64, PROBE_COLS = 1024, PROBE_KV_HEADS = 2 };
@@ -224,31 +224,11 @@ bool probe_compare(const float *got, const float *expected, size_t count, precis
                 largest);
 }
 
-static bool check_variants(probe *p, const node *n, device *d, const device *reference, pirun_error *why)
-{
-    size_t count = (size_t)extent_value(n->rows, p->graph.limits) * (size_t)n->cols;
-    float *expected = graph_alloc(&p->graph, 3 * count, sizeof *expected);
-    if (!graph_ok(&p->graph, why) || !d->info.backend->supports(d, n, why) ||
-        !run_graph_once(&p->graph, reference, 0, p->inputs, &expected, why))
-        return false;
-    float *first = expected + count, *other = first + count;
-    precision coarsest = n->attr.type == DTYPE_BF16 ? PRECISION_BF16 : (precision)n->attr.precision;
-    for (int variant = 0; variant < d->info.backend->variants(d, n); variant++) {
-        float *got = variant == 0 ? first : other;
-        if (!run_graph_once(&p->graph, d, variant, p->inputs, &got, why) ||
-            !probe_compare(got, expected, count, coarsest, why))
-            return false;
-        if (!d->info.inexact_variants && memcmp(got, first, count * sizeof *got) != 0)
-            return fail(why, PIRUN_DEVICE_ERROR, "the variants of its kernel round differently");
-    }
-    return true;
-}
-
 bool probe_run(const node_shape *shape, device *d, const device *reference, pirun_error *why)
 {
     probe p = {.graph = {.limits = {2, [GRAPH_BATCH] = 1}, .typical = {2, [GRAPH_BATCH] = 1}},
                .random = {hash_bytes(HASH_START, shape, sizeof *shape)}};
-    bool ok = check_variants(&p, build_probe(&p, shape), d, reference, why);
+    bool ok = variants_check(&p.graph, build_probe(&p, shape), p.inputs, d, reference, why);
     graph_free(&p.graph);
     return ok;
 }
