@@ -65,13 +65,14 @@ def contenders(args: argparse.Namespace, prompt: str, observation_flags: list[st
     found = []
     for dtype in (args.dtype or ["float32"]) if args.lerobot else []:
         command = [args.lerobot, str(HERE / "run_lerobot.py"), model, f"--dtype={dtype}", runs, threads]
-        found.append(Contender(f"LeRobot {dtype}", command))
+        found.append(Contender(f"LeRobot {dtype}", [*command, f"--device={args.lerobot_device}"]))
     for config in args.config or ["--precision auto"]:
         words = shlex.split(config)
         program = words.pop(0) if words and os.path.isfile(words[0]) and os.access(words[0], os.X_OK) else args.pirun
         chosen = words if words and not words[0].startswith("-") else [model, *words]
         common = [threads, "--json", *chosen]
         bench = [program, "bench", runs, "--warmup=1", f"--prompt={prompt}", *common]
+        bench += ["--no-stages"] if args.no_stages else []
         found.append(Contender(f"pirun {config}", bench, [program, "infer", *observation_flags, *common]))
     for converted in args.openvino_model or []:
         file, *flags = shlex.split(converted)
@@ -124,7 +125,7 @@ def print_table(results: list[dict[str, Any]]) -> None:
     for r in results:
         speedup = f"{r['speedup']:.2f} ({min(r['speedups']):.2f} to {max(r['speedups']):.2f})"
         print(
-            f"| {r['name']} | {r['median_ms']:.0f} | {speedup} | {r['load_ms'] / 1e3:.1f} "
+            f"| {r['name']} | {r['median_ms']:.1f} | {speedup} | {r['load_ms'] / 1e3:.1f} "
             f"| {r['peak_memory_bytes'] / 1e9:.2f} | {r['error']:.1e} |"
         )
     print()
@@ -139,11 +140,13 @@ def main() -> int:
     parser.add_argument("--pirun", default=str(HERE.parent / "build/pirun"))
     parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has LeRobot 0.7.1")
     parser.add_argument("--dtype", action="append", help="LeRobot's: float32 or bfloat16; may be repeated")
+    parser.add_argument("--lerobot-device", default="cpu", help="PyTorch's name for it, such as cuda")
     parser.add_argument("--openvino", metavar="PYTHON", default=sys.executable, help="an interpreter that has OpenVINO")
     parser.add_argument("--openvino-model", action="append", help="from run_openvino.py, and flags; may be repeated")
     parser.add_argument(
         "--config", action="append", help="pirun's flags, after any other PROGRAM and MODEL; repeatable"
     )
+    parser.add_argument("--no-stages", action="store_true", help="time pirun as a whole, which is faster on a GPU")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--runs", type=int, default=2, help="timed calls in each round, after one to warm up")
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

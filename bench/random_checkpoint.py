@@ -6,7 +6,7 @@ import json
 import math
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -34,7 +34,7 @@ class Tower:
 
 @dataclass(frozen=True)
 class Sizes:
-    vision: Tower  # 16 heads share its width
+    vision: Tower  # in pi0 and pi0.5, 16 heads share its width
     language: Tower
     expert: Tower  # as many layers as the language model
     head: int
@@ -89,15 +89,15 @@ def layer_norm(name: str, width: int) -> Iterator[Weight]:
     yield Weight(f"{name}.bias", (width,), 0.05)
 
 
-def vision_weights(sizes: Sizes) -> Iterator[Weight]:
+def vision_weights(scope: str, sizes: Sizes) -> Iterator[Weight]:
     width, mlp, patch = sizes.vision.width, sizes.vision.mlp, sizes.patch
     # Branches add little, or the layers would make all patches alike and the picture would no longer matter.
     branch = 1 / math.sqrt(sizes.vision.layers)
-    yield Weight(f"{VISION}.embeddings.patch_embedding.weight", (width, 3, patch, patch), 1 / patch)
-    yield Weight(f"{VISION}.embeddings.patch_embedding.bias", (width,), 0.1)
-    yield Weight(f"{VISION}.embeddings.position_embedding.weight", ((sizes.image // patch) ** 2, width), 0.5)
+    yield Weight(f"{scope}.embeddings.patch_embedding.weight", (width, 3, patch, patch), 1 / patch)
+    yield Weight(f"{scope}.embeddings.patch_embedding.bias", (width,), 0.1)
+    yield Weight(f"{scope}.embeddings.position_embedding.weight", ((sizes.image // patch) ** 2, width), 0.5)
     for i in range(sizes.vision.layers):
-        layer = f"{VISION}.encoder.layers.{i}"
+        layer = f"{scope}.encoder.layers.{i}"
         yield from layer_norm(f"{layer}.layer_norm1", width)
         for name in ("q_proj", "k_proj", "v_proj"):
             yield from linear(f"{layer}.self_attn.{name}", width, width)
@@ -105,8 +105,7 @@ def vision_weights(sizes: Sizes) -> Iterator[Weight]:
         yield from layer_norm(f"{layer}.layer_norm2", width)
         yield from linear(f"{layer}.mlp.fc1", mlp, width)
         yield from linear(f"{layer}.mlp.fc2", width, mlp, branch, 0.1 * branch)
-    yield from layer_norm(f"{VISION}.post_layernorm", width)
-    yield from linear(f"{PALIGEMMA}.model.multi_modal_projector.linear", sizes.language.width, width)
+    yield from layer_norm(f"{scope}.post_layernorm", width)
 
 
 def gemma_norm(name: str, width: int, adaptive: bool) -> Iterator[Weight]:
@@ -139,7 +138,8 @@ def gemma_weights(name: str, tower: Tower, head: int, adaptive: bool) -> Iterato
 def all_weights(policy: Policy) -> Iterator[Weight]:
     sizes, pi05 = policy.sizes, policy.family == "pi05"
     language, expert = sizes.language.width, sizes.expert.width
-    yield from vision_weights(sizes)
+    yield from vision_weights(VISION, sizes)
+    yield from linear(f"{PALIGEMMA}.model.multi_modal_projector.linear", language, sizes.vision.width)
     yield Weight(f"{LANGUAGE}.embed_tokens.weight", (sizes.vocabulary, language), language**-0.5, in_gemma=True)
     yield from gemma_weights(LANGUAGE, sizes.language, sizes.head, adaptive=False)
     yield from gemma_weights(f"{EXPERT}.model", sizes.expert, sizes.head, adaptive=pi05)
@@ -168,13 +168,13 @@ def draw(weight: Weight, dtype: str, seed: int) -> Iterator[NDArray[Any]]:
         yield table.take(bits.random_raw((count + 3) // 4).view(np.uint16)[:count], mode="wrap")
 
 
-def write_weights(path: Path, policy: Policy) -> None:
+def write_weights(folder: Path, weights: Iterable[tuple[Weight, str]], seed: int) -> None:
+    """Each weight comes with the type to store it in."""
     tensors = {}
-    for weight in all_weights(policy):
-        dtype = policy.dtype if weight.in_gemma else policy.other_dtype
-        pieces = draw(weight, dtype, policy.seed) if weight.std else ()
+    for weight, dtype in weights:
+        pieces = draw(weight, dtype, seed) if weight.std else ()
         tensors[weight.name] = tensor_file.Pending(dtype, weight.shape, pieces)
-    tensor_file.write(path, tensors)
+    tensor_file.write(folder / "model.safetensors", tensors)
 
 
 def statistics(policy: Policy) -> dict[str, tensor_file.Pending]:
@@ -189,23 +189,29 @@ def statistics(policy: Policy) -> dict[str, tensor_file.Pending]:
     return tensors
 
 
-def config(policy: Policy) -> dict[str, Any]:
+def common_config(policy: Policy) -> dict[str, Any]:
+    """The settings that every family has."""
     state = {"observation.state": {"type": "STATE", "shape": [policy.state_width]}}
-    names = JOINTS if policy.action_width == len(JOINTS) else [f"joint_{i}" for i in range(policy.action_width)]
     return {
         "type": policy.family,
         "input_features": state | {key: {"type": "VISUAL", "shape": [3, 480, 640]} for key in policy.cameras},
         "output_features": {"action": {"type": "ACTION", "shape": [policy.action_width]}},
         "device": "cpu",
-        "dtype": "bfloat16" if policy.dtype == "BF16" else "float32",
         "chunk_size": policy.horizon,
         "n_action_steps": policy.horizon,
-        "num_inference_steps": policy.steps,
         "max_state_dim": policy.sizes.padded_state,
         "max_action_dim": policy.sizes.padded_action,
-        "image_resolution": [policy.sizes.image] * 2,
         "tokenizer_max_length": 200 if policy.family == "pi05" else 48,
         "normalization_mapping": {"VISUAL": "IDENTITY", "STATE": policy.state_mode, "ACTION": policy.action_mode},
+    }
+
+
+def config(policy: Policy) -> dict[str, Any]:
+    names = JOINTS if policy.action_width == len(JOINTS) else [f"joint_{i}" for i in range(policy.action_width)]
+    return common_config(policy) | {
+        "dtype": "bfloat16" if policy.dtype == "BF16" else "float32",
+        "num_inference_steps": policy.steps,
+        "image_resolution": [policy.sizes.image] * 2,
         "use_relative_actions": False,
         "action_feature_names": [f"{name}.pos" for name in names],
     }
@@ -226,40 +232,38 @@ def pipelines(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
         }
     }
     normalize = {
-        "relative_actions_processor": {
-            "enabled": False,
-            "exclude_joints": ["gripper"],
-            "action_names": settings["action_feature_names"],
-        },
-        "normalizer_processor": scaling | {"features": settings["input_features"] | settings["output_features"]},
+        "normalizer_processor": scaling | {"features": settings["input_features"] | settings["output_features"]}
     }
+    unnormalize = {"unnormalizer_processor": scaling | {"features": settings["output_features"]}}
+    if "use_relative_actions" in settings:
+        relative = {"enabled": False, "exclude_joints": ["gripper"], "action_names": settings["action_feature_names"]}
+        normalize = {"relative_actions_processor": relative} | normalize
+        unnormalize |= {"absolute_actions_processor": {"enabled": False}}
     if settings["type"] == "pi05":
         before = {**normalize, "pi05_prepare_state_tokenizer_processor_step": {}, **tokenize, **device}
     else:
-        before = {"pi0_new_line_processor": {}, **tokenize, **device, **normalize}
+        before = {f"{settings['type']}_new_line_processor": {}, **tokenize, **device, **normalize}
     return {
         "policy_preprocessor": {"rename_observations_processor": {"rename_map": {}}, "to_batch_processor": {}} | before,
-        "policy_postprocessor": {
-            "unnormalizer_processor": scaling | {"features": settings["output_features"]},
-            "absolute_actions_processor": {"enabled": False},
-            **device,
-        },
+        "policy_postprocessor": unnormalize | device,
     }
 
 
-def write_tokenizer(folder: Path, vocabulary: int) -> None:
+def write_tokenizer(folder: Path, vocabulary: int, source: Path = TOKENIZER) -> None:
     """The tests' small one, filled up with tokens that no text gives. pirun refuses one that is far too small."""
-    shutil.copytree(TOKENIZER, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.model"))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(source / name, folder / name)  # without the permissions, as the source may be read-only
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     ids = tokenizer["model"]["vocab"]
+    ids.update({token["content"]: token["id"] for token in tokenizer["added_tokens"]})
     if vocabulary > len(ids):
         ids.update({f"<filler{i}>": i for i in range(len(ids), vocabulary)})
         (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
-def write_checkpoint(folder: Path, policy: Policy) -> None:
-    write_tokenizer(folder / "tokenizer", policy.sizes.vocabulary)
-    settings = config(policy)
+def write_settings(folder: Path, policy: Policy, settings: dict[str, Any]) -> None:
+    """The config, the processors and their statistics."""
     (folder / "config.json").write_text(json.dumps(settings, indent=4))
     for name, pipeline in pipelines(settings).items():
         steps = [{"registry_name": step, "config": values} for step, values in pipeline.items()]
@@ -270,7 +274,13 @@ def write_checkpoint(folder: Path, policy: Policy) -> None:
             if "tokenizer_name" in step["config"]:  # or LeRobot would look for the folder where it was started
                 step["artifacts"] = {"tokenizer_name": "tokenizer"}
         (folder / f"{name}.json").write_text(json.dumps({"name": name, "steps": steps}, indent=2))
-    write_weights(folder / "model.safetensors", policy)
+
+
+def write_checkpoint(folder: Path, policy: Policy) -> None:
+    write_tokenizer(folder / "tokenizer", policy.sizes.vocabulary)
+    write_settings(folder, policy, config(policy))
+    weights = [(weight, policy.dtype if weight.in_gemma else policy.other_dtype) for weight in all_weights(policy)]
+    write_weights(folder, weights, policy.seed)
 
 
 def main() -> None:

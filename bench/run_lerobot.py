@@ -112,48 +112,62 @@ def load_smolvla(checkpoint: Path, config: Any, dtype: str) -> Any:
 
 
 class Runner:
-    def __init__(self, checkpoint: Path, dtype: str = "float32") -> None:
+    def __init__(self, checkpoint: Path, dtype: str = "float32", device: str = "cpu") -> None:
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.device, config.compile_model = "cpu", False
+        config.device, config.compile_model = device, False
         if config.type == "smolvla":
             self.policy = load_smolvla(checkpoint, config, dtype)
         else:
             config.dtype = getattr(torch, dtype)
             self.policy = load_policy(checkpoint, config)
-        self.before, self.after = make_pre_post_processors(config, str(checkpoint))
+        self.device = torch.device(device)
+        self.policy.to(self.device)
+        self.before, self.after = make_pre_post_processors(
+            config, str(checkpoint), preprocessor_overrides={"device_processor": {"device": device}}
+        )
 
     def infer(self, observation: workload.Observation) -> dict[str, Any]:
+        """Reading the actions back waits for a GPU, so the caller's clock covers all of its work."""
         with torch.inference_mode():
             raw = {"observation.state": observation.state, **observation.frames}
-            batch = self.before(prepare_observation_for_inference(raw, torch.device("cpu"), observation.prompt))
-            chunk = self.policy.predict_action_chunk(batch, noise=torch.from_numpy(observation.noise)[None])
+            batch = self.before(prepare_observation_for_inference(raw, self.device, observation.prompt))
+            noise = torch.from_numpy(observation.noise)[None].to(self.device)
+            chunk = self.policy.predict_action_chunk(batch, noise=noise)
             ids = batch["observation.language.tokens"][batch["observation.language.attention_mask"]]
             return {"actions": self.after(chunk)[0].tolist(), "token_ids": ids.tolist()}
+
+
+def describe(device: Any) -> str:
+    versions = f"LeRobot {version('lerobot')}, torch {torch.__version__}"
+    if device.type == "cuda":
+        return f"{versions}, {torch.cuda.get_device_name(device)}"
+    blas = "/".join(re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show()))
+    return f"{versions}, {torch.backends.cpu.get_cpu_capability()}, BLAS {blas}, {torch.get_num_threads()} threads"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--device", default="cpu", help="PyTorch's name for it, such as cuda")
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
+    if args.device.startswith("cuda") and not torch.cuda.is_available():
+        parser.error("this PyTorch finds no GPU; check nvidia-smi, and that PyTorch is a build for CUDA")
     torch.set_num_threads(args.threads)
     output, sys.stdout = sys.stdout, sys.stderr  # LeRobot prints as it goes
 
     start = time.perf_counter()
-    runner = Runner(args.checkpoint, args.dtype)
+    runner = Runner(args.checkpoint, args.dtype, args.device)
     load_ms = 1e3 * (time.perf_counter() - start)
     result = runner.infer(workload.observe(args.checkpoint, seed=0))  # this is also the warm-up
     median_ms = workload.median_ms(
         runner.infer, [workload.observe(args.checkpoint, 1 + run) for run in range(args.runs)]
     )
 
-    blas = re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show())
-    capability = torch.backends.cpu.get_cpu_capability()
-    description = f"LeRobot {version('lerobot')}, torch {torch.__version__}, {capability}, BLAS {'/'.join(blas)}"
     result |= {
-        "device": {"name": "cpu", "description": f"{description}, {torch.get_num_threads()} threads"},
+        "device": {"name": args.device, "description": describe(runner.device)},
         "median_ms": median_ms,
         "load_ms": load_ms,
         "peak_memory_bytes": workload.peak_memory_bytes(),

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,16 @@ def write(path: Path, tensors: Mapping[str, Pending]) -> None:
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for name, tensor in tensors.items():
-            file.seek(8 + len(text) + header[name]["data_offsets"][0])
-            for piece in tensor.pieces:
-                file.write(piece.tobytes())
         file.truncate(8 + len(text) + end)
+
+    def fill(name: str) -> None:
+        with partial.open("r+b") as file:
+            file.seek(8 + len(text) + header[name]["data_offsets"][0])
+            for piece in tensors[name].pieces:
+                file.write(piece.tobytes())
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # NumPy releases the GIL while it makes a piece
+        list(pool.map(fill, tensors))
     os.replace(partial, path)
 
 
