@@ -4,9 +4,10 @@
 #   demo       build, and run a bundled policy     format    rewrite the sources in the project's style
 #   test       all tests, also under sanitizers    fuzz      run each fuzz target (or ONLY=npy) for SECONDS
 #   test-full  the same, with whole sweeps         install   into PREFIX, by default /usr/local
-#   test-gpu   conformance and the full-size benchmark on real GPUs; GPU_FLAGS=--help lists its choices
+#   test-gpu   conformance and the full-size benchmarks on real GPUs; GPU_FLAGS=--help lists its choices
+#   dist       an archive in dist/ that runs pirun and the same check on a machine that cannot build them
 #
-# test-lerobot and test-fleet download LeRobot and Ray, so `make test` leaves them out.
+# test-lerobot, test-fleet and test-dist download LeRobot, Ray and a Debian system, so `make test` leaves them out.
 
 SECONDS = 60
 PYTHON = build/venv/bin/python
@@ -19,8 +20,8 @@ configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) -
 	$(if $(WERROR),-DPIRUN_WERROR=$(WERROR)) $(2) $(CMAKE_FLAGS)
 
 .NOTPARALLEL:
-.PHONY: build demo install clean lint format fuzz test test-full test-native test-address test-threads test-fuzz \
-	test-cross test-gpu test-lerobot test-fleet build-tests build-address test-packages
+.PHONY: build demo install dist clean lint format fuzz test test-full test-native test-address test-threads test-fuzz \
+	test-cross test-gpu test-dist test-lerobot test-fleet build-tests build-address test-packages
 
 build:
 	@scripts/install-packages build
@@ -33,8 +34,12 @@ demo: build
 install: build
 	cmake --install build $(if $(PREFIX),--prefix "$(PREFIX)")
 
+dist: build
+	@scripts/install-packages dist
+	scripts/make-archive build dist
+
 clean:
-	rm -rf build
+	rm -rf build dist
 
 test: test-native test-address test-fuzz test-threads test-cross
 
@@ -66,7 +71,11 @@ test-cross: test-packages
 # With NumPy in the system's Python, it needs no network.
 has_numpy = $(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell python3 -c 'import numpy; print(1)' 2>/dev/null))
 test-gpu: build $(if $(has_numpy),,$(TOOLS))
-	$(if $(has_numpy),python3,$(PYTHON)) tests/gpu/run.py $(GPU_FLAGS)
+	$(if $(has_numpy),python3,$(PYTHON)) tests/gpu/run.py --results build/test-gpu.txt $(GPU_FLAGS)
+
+test-dist: build
+	@scripts/install-packages dist test-dist
+	tests/dist/run build $(GPU_FLAGS)
 
 # LEROBOT_PYTHON is 3.12 or later. If it has LeRobot or PyTorch already, that copy is used.
 LEROBOT_PYTHON = python3
@@ -113,7 +122,7 @@ build-address: test-packages
 ADDRESS = -DPIRUN_SANITIZE=address,undefined
 
 test-packages:
-	@scripts/install-packages build test
+	@scripts/install-packages build test dist
 
 $(TOOLS): tests/requirements.txt tests/requirements-no-deps.txt | test-packages
 	python3 -m venv build/venv

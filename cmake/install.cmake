@@ -30,3 +30,12 @@ if(TARGET pirun)
     install(TARGETS pirun pirun_python DESTINATION pirun/native ${in_wheel})
     install(DIRECTORY demo/checkpoint/ DESTINATION pirun/native/share/pirun/demo ${in_wheel})
 endif()
+
+# What scripts/make-archive starts from. It keeps bin/ for its launchers.
+if(TARGET pirun)
+    set(in_archive COMPONENT archive EXCLUDE_FROM_ALL)
+    install(TARGETS pirun DESTINATION libexec ${in_archive})
+    install(TARGETS pirun_shared LIBRARY DESTINATION lib ${in_archive})
+    install(FILES include/pirun.h DESTINATION include ${in_archive})
+    install(DIRECTORY demo/checkpoint/ DESTINATION libexec/share/pirun/demo ${in_archive})
+endif()

@@ -25,16 +25,18 @@ class Pirun:
     def __init__(self, folder):
         self.folder = folder
 
+    def execute(self, command, timeout=900, **options):
+        return subprocess.run(command, timeout=timeout, check=False, **options)
+
     def run(self, *args, env=None, **options):
         """Any ordinary ending is returned; a crash or a sanitizer's report fails the test."""
         variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        done = subprocess.run(
+        done = self.execute(
             [PROGRAM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)],
             env=variables,
             encoding="utf-8",
-            check=False,
-            **{"cwd": self.folder, "timeout": 900, **defaults, **options},
+            **{"cwd": self.folder, **defaults, **options},
         )
         errors = done.stderr or ""
         assert done.returncode in (0, 1, 2), f"exit status {done.returncode}:\n{errors}"
