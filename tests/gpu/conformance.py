@@ -41,8 +41,11 @@ def conform(
             errors.append(error)
             report.succeed(f"{name} {case}", error)
 
+    unfinished_before = len(report.unfinished)
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(check, cases))
-    if errors or pirun.deadline.left() > 0:
+    not_run = len(report.unfinished) - unfinished_before
+    if not_run < len(cases):
         worst = f", worst error {max(errors):.1e}" if errors else ""
-        report.progress(f"{name}: {len(errors)} of {len(cases)} pass{worst}")
+        left_out = f"; no time for {not_run} more" if not_run else ""
+        report.progress(f"{name}: {len(errors)} of {len(cases) - not_run} pass{worst}{left_out}")

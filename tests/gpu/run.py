@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[1:1] = [str(ROOT / "bench"), str(ROOT / "tests/cli")]
+sys.path[:0] = [str(ROOT / folder) for folder in ("tests/gpu", "tests/cli", "bench")]
 
 import benchmark  # noqa: E402
 import conformance  # noqa: E402
