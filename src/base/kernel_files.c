@@ -33,6 +33,26 @@ long long kernel_file_number(const char *folder, const char *name, const char *l
     return number_after(kernel_file_text(folder, name).s, label);
 }
 
+/* After a line of headings, each line has a name, a type, the size and the part in use. */
+static long long free_disk_swap_kib(const char *proc)
+{
+    text swaps = kernel_file_text(proc, "swaps");
+    long long total = 0;
+    for (const char *line = strchr(swaps.s, '\n'); line; line = strchr(line + 1, '\n')) {
+        long long size, used;
+        /* NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers */
+        if (sscanf(line, "%*s %*s %lld %lld", &size, &used) == 2 && !text_after(line, "\n/dev/zram"))
+            total += size - used;
+    }
+    return total;
+}
+
+long long system_memory_left(const char *proc, bool with_swap)
+{
+    long long kib = kernel_file_number(proc, "meminfo", "MemAvailable:");
+    return kib < 0 ? -1 : (kib + (with_swap ? free_disk_swap_kib(proc) : 0)) * (long long)KIB;
+}
+
 typedef long long cgroup_limit_fn(const char *folder);
 
 /* The tightest limit among a group and its ancestors. `marker` finds the group's line. */

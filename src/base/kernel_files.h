@@ -9,6 +9,9 @@ text kernel_file_text(const char *folder, const char *name);
 /* The number after `label`, or -1 if there is none (as for "max"). */
 long long kernel_file_number(const char *folder, const char *name, const char *label);
 
+/* In bytes, or -1 if `proc` does not say. Swap in zram never counts, as that is itself kept in memory. */
+long long system_memory_left(const char *proc, bool with_swap);
+
 /* `groups` is the text of /proc/self/cgroup. */
 int cgroup_cpu_limit(const char *root, const char *groups);
 size_t cgroup_memory_left(const char *root, const char *groups);

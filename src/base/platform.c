@@ -72,8 +72,9 @@ const char *platform_blas(void)
     return "/System/Library/Frameworks/Accelerate.framework/Accelerate";
 }
 
-size_t platform_available_memory(void)
+size_t platform_available_memory(memory_kind kind)
 {
+    (void)kind;
     return platform_total_memory(); /* macOS compresses and swaps other programs to make room */
 }
 
@@ -153,11 +154,10 @@ const char *platform_blas(void)
     return NULL;
 }
 
-size_t platform_available_memory(void)
+size_t platform_available_memory(memory_kind kind)
 {
-    long long free_kib = kernel_file_number("/proc", "meminfo", "MemAvailable:");
-    long long swap_kib = kernel_file_number("/proc", "meminfo", "SwapFree:");
-    size_t available = free_kib < 0 ? platform_total_memory() : (size_t)(free_kib + MAX(swap_kib, 0)) * KIB;
+    long long free_bytes = system_memory_left("/proc", kind == MEMORY_SWAPPABLE);
+    size_t available = free_bytes < 0 ? platform_total_memory() : (size_t)free_bytes;
     size_t in_cgroup = cgroup_memory_left("/sys/fs/cgroup", kernel_file_text("/proc/self", "cgroup").s);
     struct rlimit address_space;
     if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY)

@@ -20,8 +20,10 @@ bool platform_arm_has(arm_feature feature);
 
 size_t platform_total_memory(void);
 
+typedef enum { MEMORY_RESIDENT, MEMORY_SWAPPABLE } memory_kind;
+
 /* What this process could still allocate, given its limits and its cgroups'. */
-size_t platform_available_memory(void);
+size_t platform_available_memory(memory_kind kind);
 
 size_t platform_peak_memory(void);
 

@@ -67,7 +67,7 @@ static bool check_useful(compiler *c, pirun_error *err)
     const program *p = c->program;
     const char *reason = NULL;
     for (const placement *line = p->placements; line < p->placements + p->placement_count; line++) {
-        if (!text_after(line->operation, OPS[OP_LINEAR].name))
+        if (!strstr(line->operation, OPS[OP_LINEAR].name))
             continue;
         if (!line->reason)
             return true;
@@ -97,8 +97,8 @@ static compile_step *const STEPS[] = {
     resolve_options,    /* the mode's, the back end's and the user's */
     build_graph,        /* afresh for each device, as the passes change it */
     open_devices,       /* from here on, another device might not fail */
+    check_speed,        /* against the CPU, unless the user chose the device */
     resolve_precisions, /* widens those that the device lacks */
-    check_fusion,       /* fused launches against plain ones */
     run_passes,         /* graph/pass.c lists them */
     plan_memory,        /* an offset for each value */
     place_launches,     /* a device for each, whose kernel agrees with the reference */

@@ -24,12 +24,13 @@ typedef bool compile_step(compiler *c, pirun_error *err);
 /* open_devices.c: the device to try, if there is one, and then those that it falls back on. */
 compile_step open_devices;
 
+/* speed_check.c: fails if nobody asked for the device, and the CPU is faster. */
+compile_step check_speed;
+
 /* precisions.c */
 compile_step resolve_precisions;
+precision precision_on(const device_info *info, precision setting); /* the one that it would really use */
 precision precision_for_node(const program *p, const node *n);
-
-/* fusion_check.c: lets a device fuse launches, if they give what they give apart. Probes see only single ones. */
-compile_step check_fusion;
 
 /* optimize.c */
 compile_step run_passes;

@@ -98,9 +98,7 @@ static void place_by_lifetime(plan *p, bool padded, int *last_use, block *live)
         if (v->cols > 0)
             continue;
         *v = shaped_view(n, REGION_WORK, padded);
-        /* A back end may write a narrow value in the kernel of the launch before, whose operands must then stay. */
-        int written_at = v->type == DTYPE_F32 ? i : i - 1;
-        v->offset = first_fit(live, &live_count, written_at, p->io_floats, room_for(p, *v), last_use[n->id]);
+        v->offset = first_fit(live, &live_count, i, p->io_floats, room_for(p, *v), last_use[n->id]);
         p->work_floats = MAX(p->work_floats, v->offset + room_for(p, *v));
     }
 }
@@ -111,7 +109,8 @@ static void resolve_operands(plan *p)
         const node *n = p->graph->nodes[i];
         if (n->op == OP_SLICE) {
             view whole = p->views[n->in[0]->id];
-            size_t start = whole.offset + (size_t)n->attr.first_row * (size_t)whole.stride + (size_t)n->attr.first_col;
+            size_t skipped = (size_t)n->attr.first_row * (size_t)whole.stride + (size_t)n->attr.first_col;
+            size_t start = whole.offset + skipped * dtype_size(whole.type) / sizeof(float);
             p->views[i] = (view){whole.region, start, whole.stride, n->cols, n->rows, whole.type};
         }
     }

@@ -27,9 +27,9 @@ static bool accepts(void *user, const node *fused)
     return placer_accepts_fusion(&((compiler *)user)->placer, fused);
 }
 
-static bool accepts_narrow(void *user, const node *narrowed)
+static bool accepts_bf16_form(void *user, const node *changed)
 {
-    return placer_accepts_narrow(&((compiler *)user)->placer, narrowed);
+    return placer_accepts_bf16_form(&((compiler *)user)->placer, changed);
 }
 
 static void observe(void *user, const char *pass, const graph *g)
@@ -53,7 +53,7 @@ bool run_passes(compiler *c, pirun_error *err)
     pass_target target = {.user = c,
                           .evaluate = evaluate,
                           .accepts = accepts,
-                          .accepts_narrow = p->device->fuses ? accepts_narrow : NULL,
+                          .accepts_bf16_form = p->device->fuses_bf16 ? accepts_bf16_form : NULL,
                           .precision_of = precision_of,
                           .rearranged_rows = c->mode.optimize ? p->device->info.rearranged_rows : 0,
                           .observe = observe};

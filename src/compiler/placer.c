@@ -22,13 +22,15 @@ static bool is_listed(const char *list, const char *wanted)
 
 static bool is_fused_label(const char *label)
 {
-    enum { GATED = 1, WITH_GAIN = 2, WITH_RESIDUAL = 4, FORMS = 8 };
+    enum { GATED = 1, WITH_GAIN = 2, WITH_RESIDUAL = 4, NORMED = 8, ROTATED = 16, FORMS = 32 };
     node any = {0};
     for (int activation = 0; activation < ACTIVATION_COUNT; activation++) {
         for (int form = 0; form < FORMS; form++) {
             node fused = {.op = OP_LINEAR, .attr = {.activation = activation, .gated = (form & GATED) != 0}};
             fused.in[LINEAR_GAIN] = form & WITH_GAIN ? &any : NULL;
             fused.in[LINEAR_RESIDUAL] = form & WITH_RESIDUAL ? &any : NULL;
+            fused.attr.normed = (form & NORMED) != 0;
+            fused.attr.rotated_cols = form & ROTATED;
             if (text_equal(node_label(&fused).s, label))
                 return true;
         }
@@ -118,6 +120,10 @@ static bool fuses_a_disabled_part(const placer *p, const node *n)
         return true;
     if ((n->attr.gated || n->in[LINEAR_GAIN]) && is_listed(p->disabled, OPS[OP_MUL].name))
         return true;
+    if (n->attr.normed && is_listed(p->disabled, OPS[OP_RMS_NORM].name))
+        return true;
+    if (n->attr.rotated_cols > 0 && is_listed(p->disabled, OPS[OP_ROPE].name))
+        return true;
     return n->in[LINEAR_RESIDUAL] && is_listed(p->disabled, OPS[OP_ADD].name);
 }
 
@@ -144,19 +150,43 @@ bool placer_accepts_fusion(placer *p, const node *fused)
     return false;
 }
 
-bool placer_accepts_narrow(placer *p, const node *narrowed)
+/* The node as it was before its last change: with float32 values, or else without a norm and RoPE. */
+static node plainer_form(const node *n, node operands[NODE_MAX_INPUTS])
+{
+    node plain = *n;
+    plain.attr.type = DTYPE_F32;
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++) {
+        if (!n->in[slot])
+            continue;
+        operands[slot] = *n->in[slot];
+        operands[slot].attr.type = DTYPE_F32;
+        plain.in[slot] = &operands[slot];
+    }
+    if (has_narrow_values(n))
+        return plain;
+    plain.in[LINEAR_NORM_GAIN] = plain.in[LINEAR_NORM_SHIFT] = plain.in[LINEAR_ANGLES] = NULL;
+    plain.attr.normed = plain.attr.rotated_cols = 0;
+    plain.attr.epsilon = 0;
+    return plain;
+}
+
+bool placer_accepts_bf16_form(placer *p, const node *changed)
 {
     device *d = p->devices[0];
-    if (!d->info.backend->supports(d, narrowed, &(pirun_error){0}))
+    if (changed->op == OP_LINEAR && fuses_a_disabled_part(p, changed))
         return false;
-    const char *reason = first_refusal(p, narrowed);
+    if (!d->info.backend->supports(d, changed, &(pirun_error){0}))
+        return false;
+    const char *reason = first_refusal(p, changed);
     if (!reason)
         return true;
-    node wide = *narrowed, operand = *narrowed->in[0];
-    wide.attr.type = operand.attr.type = DTYPE_F32;
-    wide.in[0] = &operand;
-    if (!first_refusal(p, &wide)) /* else it goes to the host, which is announced when it is placed */
-        announce(p, text_format("%s on bf16 values", node_label(narrowed).s).s, reason, "on float32 ones");
+    node operands[NODE_MAX_INPUTS], plain = plainer_form(changed, operands);
+    if (first_refusal(p, &plain)) /* it goes to the host, which is announced when it is placed */
+        return false;
+    if (has_narrow_values(changed))
+        announce(p, text_format("%s on bf16 values", node_label(changed).s).s, reason, "on float32 ones");
+    else
+        announce(p, node_label(changed).s, reason, "as plain operations");
     return false;
 }
 

@@ -41,9 +41,9 @@ bool placer_check_disabled(const char *disabled, pirun_error *err);
 /* Whether a fused linear should be kept. Refusing one that the device lacks is a fallback. */
 bool placer_accepts_fusion(placer *p, const node *fused);
 
-/* Whether the first device runs a node whose value, or first operand, is in bfloat16. Lacking such a kernel is no
- * fallback, but having one that is wrong is. */
-bool placer_accepts_narrow(placer *p, const node *narrowed);
+/* Whether the first device runs a node with values in bfloat16, or a linear with a norm or RoPE. Lacking such a kernel
+ * is no fallback, but having one that is wrong is. */
+bool placer_accepts_bf16_form(placer *p, const node *changed);
 
 /* Gives each launch a device, announces the fallbacks and fills in the report. */
 bool placer_place(placer *p, plan *launches, pirun_error *err);

@@ -10,28 +10,24 @@ static precision widen(precision wanted, unsigned available)
     return wanted == PRECISION_INT8 && available >> PRECISION_BF16 & 1 ? PRECISION_BF16 : PRECISION_F32;
 }
 
-/* An integrated GPU in float32 is unlikely to beat the CPU in the narrow precision that was asked for. */
-static bool check_has_precision(const compiler *c, pirun_error *err)
+static precision wanted_on(const device_info *info, precision setting)
 {
-    const device_info *info = &c->program->device->info;
-    for (const stage_precision *s = c->settings->precisions; s < c->settings->precisions + PROGRAM_MAX_STAGES; s++)
-        if (info->uses_host_memory && widen(s->precision, info->linear_precisions) == PRECISION_F32 &&
-            s->precision != PRECISION_F32 && s->precision != PRECISION_AUTO)
-            return fail(err, PIRUN_UNSUPPORTED, "it lacks the precision %s", PRECISION_NAMES[s->precision]);
-    return true;
+    return setting == PRECISION_AUTO ? info->auto_precision : setting;
+}
+
+precision precision_on(const device_info *info, precision setting)
+{
+    return widen(wanted_on(info, setting), info->linear_precisions);
 }
 
 bool resolve_precisions(compiler *c, pirun_error *err)
 {
-    if (c->optional && !check_has_precision(c, err))
-        return false;
     program *p = c->program;
     const device_info *info = &p->device->info;
     bool announced[PRECISION_COUNT] = {false};
     for (int i = 0; i < PROGRAM_MAX_STAGES; i++) {
-        precision wanted = c->settings->precisions[i].precision;
-        wanted = wanted == PRECISION_AUTO ? info->auto_precision : wanted;
-        precision used = widen(wanted, info->linear_precisions);
+        precision wanted = wanted_on(info, c->settings->precisions[i].precision);
+        precision used = precision_on(info, wanted);
         p->precisions[i] = (stage_precision){c->settings->precisions[i].stage, used};
         if (used == wanted || announced[wanted])
             continue;

@@ -67,6 +67,27 @@ static int probe_cols(const node *n, int cols)
     return n->op == OP_ROPE ? cols : shrink(cols, n->op == OP_LINEAR ? PROBE_OUTPUTS : PROBE_COLS);
 }
 
+/* One head is rotated, and one more is not, if the node has such. */
+static void shrink_rotated(const node *n, node_shape *shape)
+{
+    int head = shrink(n->in[LINEAR_ANGLES]->cols, PROBE_OUTPUTS / 2);
+    shape->operand_cols[LINEAR_ANGLES] = shape->attr.rotated_cols = head;
+    shape->cols = n->attr.rotated_cols < n->cols ? 2 * head : head;
+    shape->operand_cols[LINEAR_BIAS] = n->in[LINEAR_BIAS] ? shape->cols : 0;
+}
+
+static void shrink_linear(const node *n, node_shape *shape)
+{
+    shape->operand_cols[0] = shrink(n->in[0]->cols, PROBE_DEPTH);
+    shape->operand_rows[LINEAR_BIAS] = n->in[LINEAR_BIAS] ? 1 : 0;
+    for (int slot = LINEAR_NORM_GAIN; slot <= LINEAR_NORM_SHIFT; slot++) {
+        shape->operand_rows[slot] = n->in[slot] ? 1 : 0;
+        shape->operand_cols[slot] = n->in[slot] ? shape->operand_cols[0] : 0;
+    }
+    if (n->in[LINEAR_ANGLES])
+        shrink_rotated(n, shape);
+}
+
 node_shape probe_shape(const node *n)
 {
     node_shape shape = node_shape_of(n, (int[GRAPH_VARIABLES]){0});
@@ -82,10 +103,8 @@ node_shape probe_shape(const node *n)
         shape.operand_rows[slot] = probe_rows(n->in[slot], n, shape.rows);
         shape.operand_cols[slot] = probe_cols(n, n->in[slot]->cols);
     }
-    if (n->op == OP_LINEAR) {
-        shape.operand_cols[0] = shrink(n->in[0]->cols, PROBE_DEPTH);
-        shape.operand_rows[LINEAR_BIAS] = n->in[LINEAR_BIAS] ? 1 : 0;
-    }
+    if (n->op == OP_LINEAR)
+        shrink_linear(n, &shape);
     if (n->op == OP_GATHER) {
         shape.operand_cols[1] = MIN(n->in[1]->cols, PROBE_GATHERED);
         shape.cols = shape.operand_cols[0] * shape.operand_cols[1];
@@ -157,24 +176,23 @@ static void bound_segments(const node_shape *shape, node_attributes *attr)
     }
 }
 
-/* Operands are windows on wider inputs, so a kernel that ignores a stride or an offset is caught. Narrow values are
- * never sliced. */
+/* Operands are windows on wider inputs, so a kernel that ignores a stride or an offset is caught. */
 static node *add_operand(probe *p, const node_shape *shape, int slot)
 {
     dtype type = (dtype)shape->operand_types[slot];
     int rows = shape->operand_rows[slot], cols = shape->operand_cols[slot];
-    int margin = type == DTYPE_F32 ? OPERAND_MARGIN : 0, width = margin + cols;
+    int width = OPERAND_MARGIN + cols;
     size_t count = (size_t)rows * (size_t)width;
     float *values = graph_alloc(&p->graph, count, sizeof *values);
     for (size_t i = 0; values && i < count; i++)
         dtype_store(type, values, i, random_operand(p, shape, slot, i / (size_t)width));
     if (values && shape->op == OP_ATTENTION && slot == ATTENTION_SEGMENTS)
-        write_segments(shape, values + margin, width);
+        write_segments(shape, values + OPERAND_MARGIN, width);
     p->inputs[p->input_count++] = values;
 
     node *whole = graph_input(&p->graph, "operand", rows_of(shape, rows), width);
     whole->attr.type = (int)type;
-    return margin > 0 ? graph_slice_cols(&p->graph, whole, margin, cols) : whole;
+    return graph_slice_cols(&p->graph, whole, OPERAND_MARGIN, cols);
 }
 
 static const matrix *add_weights(probe *p, const node_shape *shape)

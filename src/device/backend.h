@@ -35,9 +35,6 @@ typedef struct {
     unsigned linear_precisions, attention_precisions; /* bit p is set if it has precision p, besides float32 */
     precision auto_precision; /* its fastest that is no further from float32 than upstream's bfloat16 is */
     int rearranged_rows; /* float32 products of at least so many rows are faster from FORMAT_REARRANGED; 0 for none */
-
-    /* NULL, or the option that lets it keep values in bfloat16 and join neighbouring launches into one kernel. */
-    const char *fusion_option;
 } device_info;
 
 typedef struct {
@@ -51,7 +48,7 @@ typedef struct {
 struct device {
     device_info info;
     device_settings settings; /* all of it outlives the device */
-    bool fuses;               /* the compiler sets it, once it has checked what `fusion_option` allows */
+    bool fuses_bf16;          /* it keeps values in bfloat16, and its bfloat16 products take in norms and RoPE */
 };
 
 typedef struct {
@@ -65,6 +62,12 @@ typedef struct {
 } queue;
 
 typedef enum { COPY_TO_DEVICE, COPY_TO_HOST } copy_direction;
+
+/* What a call asks of a device: kernels, and what they read and write, with each operand counted once for each. */
+typedef struct {
+    int launches;
+    size_t bytes;
+} call_cost;
 
 /* Another framework's name for a vendor's GPUs. */
 typedef struct {
@@ -93,6 +96,10 @@ struct backend {
     bool (*check_plan)(const plan *p, pirun_error *err);
     /* What a queue needs on the device besides the working memory. May be NULL. */
     size_t (*scratch_bytes)(const device *d, const plan *p);
+    /* Whether to take more memory where that saves time. It starts out not to. May be NULL. */
+    void (*spend_memory)(device *d, bool freely);
+    /* Of the launches whose device is `d`. May be NULL. */
+    call_cost (*call_cost)(const device *d, const plan *p, const int *variables);
 
     /* Takes the launches whose device is `d`. Their variants may still change while only plain queues are open. */
     prepared *(*prepare)(const device *d, const plan *p, arena *memory, pirun_error *err);

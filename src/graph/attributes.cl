@@ -18,10 +18,12 @@ typedef struct {
     int type;      /* the dtype of its value: float32, or bfloat16 after the pass narrow-values */
     int precision; /* linear and attention: the arithmetic of their products */
 
-    int activation; /* linear */
-    int gated;      /* linear: the matrix has two halves, and the result is activation(first) * second */
+    int activation;   /* linear */
+    int gated;        /* linear: the matrix has two halves, and the result is activation(first) * second */
+    int normed;       /* linear: x goes through an RMS norm first */
+    int rotated_cols; /* linear: so many of the result's first columns go through RoPE */
 
-    float epsilon; /* norms */
+    float epsilon; /* norms, and a normed linear */
     float scale;   /* embed */
 
     int head_size;               /* attention */

@@ -9,7 +9,7 @@ const op_info OPS[OP_COUNT] = {
     [OP_EMBED] = {"embed", 1, 1, true, true},
     [OP_GATHER] = {"gather", 2, 2, true, false},
     [OP_CONCAT] = {"concat", 2, 2, true, false},
-    [OP_LINEAR] = {"linear", 1, 4, true, false},
+    [OP_LINEAR] = {"linear", 1, 7, true, false},
     [OP_LAYER_NORM] = {"layer_norm", 1, 3, true, false},
     [OP_RMS_NORM] = {"rms_norm", 1, 3, true, false},
     [OP_ROPE] = {"rope", 2, 2, true, false},
@@ -141,13 +141,14 @@ node *graph_filled(graph *g, int cols, float value)
 
 node *graph_slice_rows(graph *g, node *x, int first, int count)
 {
-    return graph_append(
-        g, (node){.op = OP_SLICE, .rows = {.fixed = count}, .cols = x->cols, .in = {x}, .attr.first_row = first});
+    node_attributes attr = {.type = x->attr.type, .first_row = first};
+    return graph_append(g, (node){.op = OP_SLICE, .rows = {.fixed = count}, .cols = x->cols, .in = {x}, .attr = attr});
 }
 
 node *graph_slice_cols(graph *g, node *x, int first, int count)
 {
-    return graph_append(g, (node){.op = OP_SLICE, .rows = x->rows, .cols = count, .in = {x}, .attr.first_col = first});
+    node_attributes attr = {.type = x->attr.type, .first_col = first};
+    return graph_append(g, (node){.op = OP_SLICE, .rows = x->rows, .cols = count, .in = {x}, .attr = attr});
 }
 
 node *graph_embed(graph *g, const tensor *table, node *ids, float scale)
@@ -230,4 +231,25 @@ node *graph_attention(graph *g, attention_inputs a)
                                            .causal = a.causal,
                                            .most_queries = a.segments.most_queries,
                                            .most_keys = a.segments.most_keys}});
+}
+
+bool reads_in_bf16(const node *n, int slot)
+{
+    switch (n->op) {
+    case OP_LINEAR: return n->attr.precision == PRECISION_BF16 && slot == 0 && !n->attr.normed;
+    case OP_ATTENTION:
+        return n->attr.precision == PRECISION_BF16 && slot != ATTENTION_SEGMENTS && slot != ATTENTION_MASK;
+    case OP_SLICE:
+    case OP_GATHER: return n->attr.type == DTYPE_BF16 && slot == 0;
+    case OP_CONCAT: return n->attr.type == DTYPE_BF16;
+    default: return false;
+    }
+}
+
+bool has_narrow_values(const node *n)
+{
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++)
+        if (n->in[slot] && n->in[slot]->attr.type != DTYPE_F32)
+            return true;
+    return n->attr.type != DTYPE_F32;
 }

@@ -17,7 +17,7 @@ typedef enum {
     OP_EMBED,      /* (ids): rows of a stored table, times `scale`; always looked up on the host */
     OP_GATHER,     /* (table, indices): rows of a value; those that one row of indices names are put side by side */
     OP_CONCAT,     /* (a, b): a's rows, then b's */
-    OP_LINEAR,     /* (x, bias?, gain?, residual?): activation(x W' + bias) * gain + residual; the last two repeat */
+    OP_LINEAR,     /* (x, bias?, gain?, residual?, ...): activation(x W' + bias) * gain + residual; see below */
     OP_LAYER_NORM, /* (x, gain?, shift?): both repeat */
     OP_RMS_NORM,   /* (x, gain?, shift?): both repeat */
     OP_ROPE,       /* (x, angles): rotates each head; a row of angles is a head wide, cosines then sines */
@@ -29,7 +29,9 @@ typedef enum {
     OP_COUNT
 } opcode;
 
-enum { LINEAR_BIAS = 1, LINEAR_GAIN, LINEAR_RESIDUAL };
+/* A linear's gain and residual repeat. A bfloat16 one may also have taken in an RMS norm of x, with one row of gain and
+ * of shift, and RoPE on its first columns: see `normed` and `rotated_cols` in node_attributes. */
+enum { LINEAR_BIAS = 1, LINEAR_GAIN, LINEAR_RESIDUAL, LINEAR_NORM_GAIN, LINEAR_NORM_SHIFT, LINEAR_ANGLES };
 enum { NORM_GAIN = 1, NORM_SHIFT };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_SEGMENTS, ATTENTION_PAST_K, ATTENTION_PAST_V, ATTENTION_MASK };
 enum { NODE_MAX_INPUTS = 7 };
@@ -142,14 +144,20 @@ static inline opcode activation_op(int activation)
 }
 
 /* Whether `n` rounds that operand to bfloat16 anyway, so that it may be given one that is. */
-static inline bool reads_in_bf16(const node *n, int slot)
+bool reads_in_bf16(const node *n, int slot);
+
+/* Whether its value or any operand is in bfloat16. */
+bool has_narrow_values(const node *n);
+
+/* A plan's offsets count floats, so a window on bfloat16 values must start on an even one. */
+static inline bool slice_can_be_narrow(const node *slice)
 {
-    return n->op == OP_LINEAR && slot == 0 && n->attr.precision == PRECISION_BF16;
+    return slice->attr.first_row == 0 && slice->attr.first_col % 2 == 0;
 }
 
-static inline bool has_narrow_values(const node *n)
+static inline bool has_norm_or_rope(const node *linear)
 {
-    return n->attr.type != DTYPE_F32 || (n->in[0] && n->in[0]->attr.type != DTYPE_F32);
+    return linear->attr.normed || linear->attr.rotated_cols > 0;
 }
 
 /* verify.c: the rules for a valid node, and for a whole graph. */

@@ -16,6 +16,8 @@ static const struct {
     {"merge-linears", merge_linears, PASSES_UNFUSED},
     {"quantize", quantize, PASSES_NONE},
     {"fuse-epilogues", fuse_epilogues, PASSES_ALL},
+    {"fuse-rope", fuse_rope, PASSES_ALL},
+    {"fuse-norms", fuse_norms, PASSES_ALL},
     {"narrow-values", narrow_values, PASSES_NONE},
 };
 

@@ -10,8 +10,8 @@ typedef struct {
     bool (*evaluate)(void *user, const graph *g, float *const *outputs, pirun_error *err);
     /* Whether a fused node would run. NULL accepts all. */
     bool (*accepts)(void *user, const node *fused);
-    /* Whether a node would run, and lose nothing, with its value or an operand in bfloat16. NULL accepts none. */
-    bool (*accepts_narrow)(void *user, const node *narrowed);
+    /* Whether it would run a node that has values in bfloat16, or a linear with a norm or RoPE. NULL accepts none. */
+    bool (*accepts_bf16_form)(void *user, const node *changed);
     /* The precision for the products of a node's stage. NULL leaves all in float32. */
     precision (*precision_of)(void *user, const node *n);
     /* Float32 products with at least this many rows take FORMAT_REARRANGED; none do if it is 0. */
@@ -24,12 +24,12 @@ typedef struct {
 typedef void pass_fn(graph *g, const pass_target *target);
 
 pass_fn drop_dead, share_repeats, fold_attention_biases, compose_linears, fold_constants, fold_norm_gains,
-    merge_linears, quantize, fuse_epilogues, narrow_values;
+    merge_linears, quantize, fuse_epilogues, fuse_norms, fuse_rope, narrow_values;
 
 typedef enum {
     PASSES_NONE,     /* only removes what no output needs, and sets precisions and types */
     PASSES_PORTABLE, /* also folds constant work, leaving plain operations */
-    PASSES_UNFUSED,  /* all but epilogue fusion */
+    PASSES_UNFUSED,  /* all but those that fuse work into a linear */
     PASSES_ALL
 } pass_level;
 
@@ -47,5 +47,5 @@ void graph_count_uses(graph *g);
 static inline bool is_plain_linear(const node *n)
 {
     return n->op == OP_LINEAR && n->attr.activation == ACTIVATION_NONE && !n->in[LINEAR_GAIN] &&
-           !n->in[LINEAR_RESIDUAL];
+           !n->in[LINEAR_RESIDUAL] && !has_norm_or_rope(n);
 }

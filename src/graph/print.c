@@ -4,13 +4,15 @@ text node_label(const node *n)
 {
     if (n->op != OP_LINEAR)
         return text_format("%s", OPS[n->op].name);
-    text label = text_format("linear");
+    text label = text_format("%slinear", n->attr.normed ? "rms_norm+" : "");
     if (n->attr.activation != ACTIVATION_NONE)
         text_append(&label, "+%s%s", n->attr.gated ? "gated_" : "", OPS[activation_op(n->attr.activation)].name);
     if (n->in[LINEAR_GAIN])
         text_append(&label, "+mul");
     if (n->in[LINEAR_RESIDUAL])
         text_append(&label, "+add");
+    if (n->attr.rotated_cols > 0)
+        text_append(&label, "+rope");
     return label;
 }
 
@@ -32,7 +34,8 @@ static void print_node(const node *n, FILE *out)
     fprintf(out, "%%%d = %s [", n->id, node_label(n).s);
     print_rows(n->rows, out);
     fprintf(out, ", %d]", n->cols);
-    for (int slot = 0; slot < OPS[n->op].inputs; slot++) {
+    int slots = n->op == OP_LINEAR && !has_norm_or_rope(n) ? LINEAR_NORM_GAIN : OPS[n->op].inputs;
+    for (int slot = 0; slot < slots; slot++) {
         if (n->in[slot])
             fprintf(out, " %%%d", n->in[slot]->id);
         else

@@ -31,6 +31,32 @@ static bool valid_matrix(const matrix *m)
     return !m->column_scale || m->type == DTYPE_F32;
 }
 
+static bool is_absent_or_one_row(const node *operand, int cols)
+{
+    return !operand || (operand->cols == cols && extent_equal(operand->rows, (extent){.fixed = 1}));
+}
+
+static bool valid_fused_norm(const node *n)
+{
+    const node *gain = n->in[LINEAR_NORM_GAIN], *shift = n->in[LINEAR_NORM_SHIFT];
+    if (!n->attr.normed)
+        return !gain && !shift;
+    int cols = n->in[0]->cols;
+    return n->attr.epsilon > 0 && is_absent_or_one_row(gain, cols) && is_absent_or_one_row(shift, cols);
+}
+
+/* All columns are whole heads, the ones that are not rotated too. */
+static bool valid_fused_rope(const node *n)
+{
+    const node *angles = n->in[LINEAR_ANGLES];
+    int rotated = n->attr.rotated_cols;
+    if (!angles)
+        return rotated == 0;
+    bool plain = n->attr.activation == ACTIVATION_NONE && !n->in[LINEAR_GAIN] && !n->in[LINEAR_RESIDUAL];
+    bool heads = angles->cols % 2 == 0 && n->cols % angles->cols == 0 && rotated % angles->cols == 0;
+    return plain && heads && rotated > 0 && rotated <= n->cols && extent_equal(n->rows, angles->rows);
+}
+
 static bool valid_linear(const node *n)
 {
     const matrix *m = n->weights;
@@ -39,8 +65,10 @@ static bool valid_linear(const node *n)
         return false;
     if (m->gated && (bias || n->attr.activation == ACTIVATION_NONE))
         return false;
+    if (!valid_fused_norm(n) || !valid_fused_rope(n) || (has_norm_or_rope(n) && n->attr.precision != PRECISION_BF16))
+        return false;
     bool product = x->cols == m->cols && extent_equal(n->rows, x->rows) && n->cols * (m->gated ? 2 : 1) == m->rows;
-    bool one_bias = !bias || (bias->cols == n->cols && extent_equal(bias->rows, (extent){.fixed = 1}));
+    bool one_bias = is_absent_or_one_row(bias, n->cols);
     return product && one_bias && repeats(n->in[LINEAR_GAIN], n) && repeats(n->in[LINEAR_RESIDUAL], n);
 }
 
@@ -88,14 +116,17 @@ static bool valid_shapes(const node *n)
     }
 }
 
-/* Only a bfloat16 product reads a narrow value, and only as its left side. */
+/* A narrow value is read only by what would round it anyway. */
 static bool valid_types(const node *n)
 {
     for (int slot = 0; slot < NODE_MAX_INPUTS; slot++)
         if (n->in[slot] && n->in[slot]->attr.type != DTYPE_F32 && !reads_in_bf16(n, slot))
             return false;
-    bool has_own_memory = n->op != OP_SLICE && n->op != OP_CONSTANT && n->op != OP_EMBED;
-    return n->attr.type == DTYPE_F32 || (n->attr.type == DTYPE_BF16 && has_own_memory);
+    if (n->attr.type == DTYPE_F32)
+        return true;
+    if (n->op == OP_SLICE)
+        return n->attr.type == n->in[0]->attr.type && slice_can_be_narrow(n);
+    return n->attr.type == DTYPE_BF16 && n->op != OP_CONSTANT && n->op != OP_EMBED;
 }
 
 bool node_verify(const node *n, pirun_error *err)

@@ -104,6 +104,22 @@ static void describe_placement(const program *p, cJSON *into)
     }
 }
 
+/* For as many typical requests as a batch can have. */
+static void describe_call(const program *p, cJSON *into)
+{
+    const backend *b = p->device->info.backend;
+    if (!b->call_cost)
+        return;
+    int variables[GRAPH_VARIABLES], requests = p->graph.limits[GRAPH_BATCH];
+    for (int v = 0; v < GRAPH_VARIABLES; v++)
+        variables[v] = requests * p->graph.typical[v];
+    call_cost cost = b->call_cost(p->device, &p->executable.plan, variables);
+    cJSON *call = cJSON_AddObjectToObject(into, "typical_call");
+    cJSON_AddNumberToObject(call, "requests", requests);
+    cJSON_AddNumberToObject(call, "launches", cost.launches);
+    cJSON_AddNumberToObject(call, "traffic_bytes", (double)cost.bytes);
+}
+
 static void describe(const runner *self, cJSON *into)
 {
     const native_runner *r = (const native_runner *)self;
@@ -125,6 +141,7 @@ static void describe(const runner *self, cJSON *into)
     cJSON *options = cJSON_AddObjectToObject(into, "options");
     for (const option *o = p->options.items; o < p->options.items + p->options.count; o++)
         cJSON_AddStringToObject(options, o->spec->name, o->value);
+    describe_call(p, into);
     describe_placement(p, into);
 }
 

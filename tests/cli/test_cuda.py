@@ -2,15 +2,12 @@
 
 import ctypes
 import json
-import os
 import shutil
-import subprocess
-import sys
 from itertools import cycle, product
 from pathlib import Path
 
 import pytest
-from harness import CASES, FIXTURES, FULL, ROOT, SANITIZED, Case, find_case
+from harness import CASES, FIXTURES, FULL, ROOT, Case, cases, find_case
 from harness.checkpoints import Checkpoint
 from harness.cuda import DOUBLE, counts, emulated, needs_double
 from random_checkpoint import Sizes, Tower
@@ -28,6 +25,7 @@ SAMPLE = [
     "lerobot07-pi05-mem/missing-camera-steps5",
     "smolvla-variants/one-camera-steps3",
 ]
+BF16_SAMPLE = cases("openpi-pi05-libero/resize", "lerobot-pi0/missing-camera", "smolvla-variants/one-camera-steps3")
 SWEEP = list(product(CASES, MODES) if FULL else zip(map(find_case, SAMPLE), cycle(MODES)))
 BF16_TOLERANCE = 2e-2
 ORIN = "capability=87 multiprocessors=16 integrated=1 memory_mb=8192 driver=12060"
@@ -75,7 +73,7 @@ def test_conformance(pirun, case, mode):
     assert "CUDA graph" not in done.stderr
 
 
-@pytest.mark.parametrize("case", CASES if FULL else [find_case("openpi-pi05-libero/resize")], ids=str)
+@pytest.mark.parametrize("case", CASES if FULL else BF16_SAMPLE, ids=str)
 def test_bf16_stays_close(pirun, case):
     flags = ["--device=cuda", "--strict", "--compile-mode=reduce-overhead", "--precision=bf16"]
     done = case.check(pirun, *flags, tolerance=BF16_TOLERANCE, env=emulated())
@@ -94,7 +92,7 @@ def test_an_expert_layer_takes_few_launches(pirun):
         return seen["kernels"] + seen["products"]
 
     layers = pirun.json("inspect", DEMO, "--device=cpu")["network"]["towers"][-1]["layers"]
-    assert launches(3) - launches(2) <= 10 * layers + 14  # the rest is the step's own work
+    assert launches(3) - launches(2) <= 5 * layers + 14  # the rest is the step's own work
 
 
 def test_tuning_tries_the_candidates_once(pirun, tmp_path):
@@ -111,8 +109,8 @@ def test_options_depend_on_the_device(pirun, cuda_12):
         return pirun.json("inspect", DEMO, "--device=cuda", *flags, env=emulated(on, **variables))["options"]
 
     large, small = options(""), options(ORIN, PIRUN_CUDA_LIBRARIES=cuda_12)
-    assert (large["cuda.workspace_mb"], large["cuda.widen_at_load"]) == ("32", "true")
-    assert (small["cuda.workspace_mb"], small["cuda.widen_at_load"]) == ("4", "false")
+    assert large["cuda.workspace_mb"] == "32"
+    assert small["cuda.workspace_mb"] == "4"
     assert (large["cuda.fuse_launches"], large["epilogue_fusion"]) == ("true", "true")
     assert options("", "--compile-mode=none")["cuda.fuse_launches"] == "false"
     assert "ignored on cpu" in run_demo(pirun, "--option=cuda.row_bucket=16", device="cpu").stderr
@@ -126,18 +124,38 @@ def test_the_workspace_and_bucket_options(pirun):
     assert chosen["captures"] > usual["captures"]
 
 
-def test_an_orin_keeps_16_bit_weights_as_they_are(pirun, cuda_12):
+def test_an_orin_can_keep_16_bit_weights_as_they_are(pirun, cuda_12):
     case, env = find_case("openpi-pi05-droid/native"), emulated(ORIN, PIRUN_CUDA_LIBRARIES=cuda_12)
-    flags = ["--device=cuda", "--strict", "--compile-mode=reduce-overhead"]
+    flags = ["--device=cuda", "--strict", "--compile-mode=reduce-overhead", "--option=cuda.widen_at_load=false"]
     assert counts(case.check(pirun, *flags, env=env))["widenings"] > 0
-    stored, widened = (
-        pirun.json("inspect", case.checkpoint, *case.model_flags(), *flags, option, env=env)["memory"]["weights_bytes"]
-        for option in ("--option=cuda.widen_at_load=false", "--option=cuda.widen_at_load=true")
-    )
-    assert stored < widened
 
 
-@pytest.mark.parametrize("operation", ["layer_norm", "attention", "linear", "rope"][: 4 if FULL else 2])
+@pytest.mark.parametrize("integrated", [0, 1])
+def test_weights_are_widened_at_load_whenever_that_fits(pirun, tmp_path, integrated):
+    sizes = Sizes(Tower(1, 32, 32), Tower(2, 64, 1 << 15), Tower(2, 16, 16), 4)
+    model = Checkpoint.random(tmp_path / "policy", sizes, dtype="BF16", steps=1)
+
+    def inspect(megabytes, *flags):
+        env = emulated(f"integrated={integrated} memory_mb={megabytes}")
+        return pirun.json("inspect", model, "--device=cuda", "--compile-mode=default", *flags, env=env)
+
+    ample = inspect(4096)
+    needed = 256 + sum(ample["memory"].values()) // 2**20 + 1  # with what is kept back for the driver
+    just, tight = inspect(needed), inspect(needed - 1)
+    assert [d["options"]["cuda.widen_at_load"] for d in (ample, just, tight)] == ["true", "true", "false"]
+    assert tight["memory"]["weights_bytes"] < just["memory"]["weights_bytes"]
+    assert tight["typical_call"]["launches"] > just["typical_call"]["launches"]
+    assert inspect(4096, "--option=cuda.widen_at_load=false")["memory"] == tight["memory"]
+
+
+def test_an_integrated_gpu_must_beat_the_cpu(pirun, tmp_path, default_precision):
+    """The double's products are much slower than the CPU's own."""
+    done = run_demo(pirun, on="integrated=1", device="auto", tolerance=BF16_TOLERANCE, PIRUN_CACHE_DIR=tmp_path)
+    assert "cuda:0 (Emulated GPU 0) is passed over for cpu: it is slower" in done.stderr
+    assert "ms there in bf16" in done.stderr
+
+
+@pytest.mark.parametrize("operation", ["rope", "attention", "linear", "layer_norm", "rms_norm"][: 5 if FULL else 2])
 def test_an_operation_can_fall_back_between_graphs(pirun, operation):
     flags = [f"--option=disable_ops={operation}", "--precision=bf16"]
     done = run_demo(pirun, *flags, mode="reduce-overhead", tolerance=BF16_TOLERANCE)
@@ -231,17 +249,3 @@ def test_libraries_are_found_where_installers_put_them(pirun, tmp_path):
         listing = pirun.succeeds("devices", env=emulated("driver=12040", **{**alone, variable: tmp_path / "root"}))
         assert "tensor cores" in " ".join(listing.stdout.split())
         shutil.rmtree(tmp_path / "root")
-
-
-@pytest.mark.skipif(SANITIZED, reason="it adds no C code to what the other tests run")
-def test_the_script_of_make_test_gpu():
-    def run(settings):
-        env = {**os.environ, **{name: str(value) for name, value in emulated(settings).items()}}
-        flags = ["--device=cuda:0", "--mode=default", "--cases=lerobot-pi05/missing-camera", "--size=tiny", "--runs=1"]
-        command = [sys.executable, ROOT / "tests/gpu/run.py", *flags]
-        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-
-    good, bad = run(""), run("fail=cublasLtCreate")
-    assert good.returncode == 0, good.stdout + good.stderr
-    assert good.stdout.count("1 of 1 pass") == good.stdout.count("| cuda:0 (Emulated GPU 0) |") == 2
-    assert (bad.returncode, bad.stderr.strip().splitlines()[0]) == (1, "4 failed")

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     int magic;
-    uint32_t alignments[MATRICES];
+    uint32_t alignments[MATRICES], reductions;
     uint64_t workspace;
 } preference;
 
@@ -102,7 +102,7 @@ cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayoutOpaque_t *i
 
 cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreferenceOpaque_t *into, size_t room)
 {
-    return store(into, room, &(preference){PREFERENCE_MAGIC, {256, 256, 256, 256}}, sizeof(preference));
+    return store(into, room, &(preference){PREFERENCE_MAGIC, {256, 256, 256, 256}, ~0U}, sizeof(preference));
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDescOpaque_t *opaque, cublasLtMatmulDescAttributes_t name,
@@ -128,6 +128,8 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreferenceOpaq
     REQUIRE(p->magic == PREFERENCE_MAGIC, "the preference is not initialised");
     if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
         return set(&p->workspace, sizeof p->workspace, value, size);
+    if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+        return set(&p->reductions, sizeof p->reductions, value, size);
     REQUIRE(name >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES && name <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
             "attribute %d is not emulated", (int)name);
     return set(&p->alignments[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES], sizeof(uint32_t), value, size);
@@ -154,8 +156,8 @@ static int read_problem(cublasLtHandle_t handle, const void *opaque, const void 
     const layout *a = &p->layouts[A], *b = &p->layouts[B], *c = &p->layouts[C], *d = &p->layouts[D];
     REQUIRE(o->magic == OPERATION_MAGIC && (a->magic & b->magic & c->magic & d->magic) == LAYOUT_MAGIC,
             "a descriptor is not initialised");
-    REQUIRE(a->type == b->type && (a->type == CUDA_R_32F || a->type == CUDA_R_16BF) && c->type == CUDA_R_32F &&
-                d->type == CUDA_R_32F,
+    REQUIRE(a->type == b->type && (a->type == CUDA_R_32F || a->type == CUDA_R_16BF) && c->type == d->type &&
+                (d->type == CUDA_R_32F || d->type == a->type),
             "these types are unsupported, or not emulated");
     REQUIRE(a->type == CUDA_R_32F || o->compute_type == CUBLAS_COMPUTE_32F, "a pedantic product has no tensor cores");
     bool transposed = o->transposes_a == CUBLAS_OP_T;
@@ -164,6 +166,7 @@ static int read_problem(cublasLtHandle_t handle, const void *opaque, const void 
             "the matrices' sizes do not fit together");
     REQUIRE(o->epilogue == CUBLASLT_EPILOGUE_DEFAULT || (o->epilogue == CUBLASLT_EPILOGUE_BIAS && o->bias),
             "the epilogue lacks its bias, or is not emulated");
+    REQUIRE(o->epilogue == CUBLASLT_EPILOGUE_DEFAULT || d->type == CUDA_R_32F, "a bias in bfloat16 is not emulated");
     return 0;
 }
 
@@ -179,6 +182,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     if (read_problem(handle, opaque, (const void *[]){a, b, c, d}, &p))
         return CUBLAS_STATUS_INVALID_VALUE;
     REQUIRE(limits->magic == PREFERENCE_MAGIC && room > 0, "the preference is not initialised, or there is no room");
+    REQUIRE(p.layouts[D].type == CUDA_R_32F || limits->reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+            "parts of a sum could be rounded to bfloat16");
     if (p.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT && !settings.epilogues)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     *count = MIN(room, limits->workspace > 0 ? ALGORITHMS : 1);
@@ -233,6 +238,7 @@ static bool run_product(const work *w)
     const problem *p = (const problem *)w->details;
     const layout *c = &p->layouts[C], *d = &p->layouts[D];
     float *left = gather(p, A, p->operation.transposes_a != CUBLAS_OP_T), *right = gather(p, B, false);
+    dtype type = d->type == CUDA_R_32F ? DTYPE_F32 : DTYPE_BF16;
     size_t terms = p->layouts[B].rows, part = CEIL_DIV(terms, p->algorithm.parts);
     for (size_t col = 0; col < d->cols; col++) {
         for (size_t row = 0; row < d->rows; row++) {
@@ -241,10 +247,10 @@ static bool run_product(const work *w)
                 sum += dot(left + row * terms + k, right + col * terms + k, MIN(part, terms - k));
             sum *= p->alpha;
             if (p->beta != 0)
-                sum += p->beta * ((const float *)p->addresses[C])[col * c->stride + row];
+                sum += p->beta * dtype_load(type, p->addresses[C], col * c->stride + row);
             if (p->operation.epilogue == CUBLASLT_EPILOGUE_BIAS)
                 sum += p->operation.bias[row];
-            ((float *)p->addresses[D])[col * d->stride + row] = sum;
+            dtype_store(type, (char *)p->addresses[D], col * d->stride + row, sum);
         }
     }
     if (p->algorithm.workspace > 0)

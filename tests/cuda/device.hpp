@@ -21,11 +21,25 @@ static const emulator *host = &no_emulator;
 struct alignas(16) float4 {
     float x, y, z, w;
 };
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
 struct alignas(8) uint2 {
     unsigned x, y;
 };
 
 static inline float4 make_float4(float x, float y, float z, float w)
+{
+    return {x, y, z, w};
+}
+static inline float2 make_float2(float x, float y)
+{
+    return {x, y};
+}
+static inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w)
 {
     return {x, y, z, w};
 }
@@ -72,6 +86,31 @@ template <class T> static inline T __ldg(const T *address)
 static inline float __uint_as_float(unsigned bits)
 {
     return __builtin_bit_cast(float, bits);
+}
+
+// Each four bits of the selector name one of the eight bytes, those of x first.
+static inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector)
+{
+    unsigned long long bytes = (unsigned long long)y << 32 | x;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= (unsigned)(bytes >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+    return result;
+}
+
+// ---- Between blocks. They run one at a time here, so a missing fence would not show. ----
+
+static inline void __threadfence() {}
+
+template <class T> static inline T __ldcg(const T *address)
+{
+    return *address;
+}
+static inline unsigned atomicInc(unsigned *address, unsigned limit)
+{
+    unsigned old = *address;
+    *address = old >= limit ? 0 : old + 1;
+    return old;
 }
 
 // ---- Warps. Only the full mask is emulated. ----

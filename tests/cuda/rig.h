@@ -10,7 +10,7 @@
 
 #include <stdlib.h>
 
-enum { RIG_BLOCK = 6, RIG_WIDTH = 20, RIG_HEAD = 8, RIG_MAX_BLOCKS = 2, RIG_MAX_TOKENS = 70, RIG_ACTIONS = 5 };
+enum { RIG_BLOCK = 6, RIG_WIDTH = 24, RIG_HEAD = 8, RIG_MAX_BLOCKS = 2, RIG_MAX_TOKENS = 70, RIG_ACTIONS = 5 };
 
 /* A group set-up for cmocka. */
 static inline int use_cuda_double(void **state)
@@ -67,8 +67,8 @@ static inline bool rig_build(void *user, graph *g, pirun_error *err)
     node *branch = rig_linear(g, graph_attention(g, heads), RIG_WIDTH, NULL);
     x = graph_add(g, x, graph_mul(g, branch, rig_constant(g, 1, RIG_WIDTH)));
     h = graph_norm(g, OP_RMS_NORM, x, NULL, NULL, 1e-6F);
-    node *gate = graph_activation(g, ACTIVATION_GELU, rig_linear(g, h, 12, NULL));
-    graph_output(g, graph_add(g, x, rig_linear(g, graph_mul(g, gate, rig_linear(g, h, 12, NULL)), RIG_WIDTH, NULL)));
+    node *gate = graph_activation(g, ACTIVATION_GELU, rig_linear(g, h, 16, NULL));
+    graph_output(g, graph_add(g, x, rig_linear(g, graph_mul(g, gate, rig_linear(g, h, 16, NULL)), RIG_WIDTH, NULL)));
     return graph_ok(g, err);
 }
 

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <math.h>
+#include <time.h>
 
 enum { MAX_PENDING = 4096 };
 
@@ -41,6 +42,7 @@ static int remote_list(device_info *found, pirun_error *why)
                            .vendor = "apple",
                            .memory = remote.memory ? remote.memory : SIZE_MAX,
                            .is_gpu = remote.is_gpu,
+                           .uses_host_memory = remote.is_integrated,
                            .async_copies = !remote.blocking_copies,
                            .replays = true};
     return 1;
@@ -100,6 +102,16 @@ static queue *remote_open_queue(const prepared *p, float *host, bool replay, are
     return q->inner ? &q->base : NULL;
 }
 
+static bool fakes_speed(const launch *l)
+{
+    if (!l->node->weights || !text_equal(l->node->weights->parts[0]->name, "speed check"))
+        return false;
+    remote.speed_checks++;
+    if (remote.is_slow)
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    return true;
+}
+
 static bool carry_out(remote_queue *q, command c, pirun_error *err)
 {
     float *own = q->inner->host, *host = q->base.host;
@@ -113,6 +125,8 @@ static bool carry_out(remote_queue *q, command c, pirun_error *err)
     memcpy(variables, own, sizeof variables); /* as a recorded launch would have to */
     for (size_t i = c.first; i < c.first + c.count; i++) {
         const launch *l = &q->base.prepared->plan->launches[i];
+        if (fakes_speed(l))
+            continue;
         if (!REFERENCE_BACKEND.run(q->inner, (int)i, 1, variables, err))
             return false;
         if (remote.miscompiles && text_equal(remote.miscompiles, node_label(l->node).s))

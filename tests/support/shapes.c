@@ -111,6 +111,47 @@ node_shape ragged_shape(int index, int scale, precision p)
     return shape;
 }
 
+static void add_norm(rng *random, node_shape *shape)
+{
+    shape->attr.normed = true;
+    shape->attr.epsilon = between(random, 0, 1) ? 1e-6F : 0.5F;
+    for (int slot = LINEAR_NORM_GAIN; slot <= LINEAR_NORM_SHIFT; slot++)
+        if (between(random, 0, 2) > 0)
+            set_operand(shape, slot, 1, shape->operand_cols[0]);
+}
+
+static void add_rope(rng *random, node_shape *shape)
+{
+    int head = 2 * ragged(random, 1, 40), heads = between(random, 1, 4);
+    *shape = (node_shape){OP_LINEAR, shape->rows, head * heads, {shape->rows}, {shape->operand_cols[0]}};
+    *shape = in_precision(*shape, PRECISION_BF16);
+    shape->attr.rotated_cols = head * between(random, 1, heads);
+    set_operand(shape, LINEAR_ANGLES, shape->rows, head);
+    if (between(random, 0, 1))
+        set_operand(shape, LINEAR_BIAS, 1, shape->cols);
+}
+
+node_shape fused_linear_shape(int index)
+{
+    static const int tile_edges[] = {31, 32, 62, 63, 64, 65, 127};
+    rng random = {(uint64_t)index};
+    node_shape shape = {OP_LINEAR, .rows = ragged(&random, 12, 80), .cols = ragged(&random, 1, 80)};
+    if (index % 2)
+        shape.rows = tile_edges[index / 2 % COUNT_OF(tile_edges)];
+    shape = in_precision(shape, PRECISION_BF16);
+    make_linear(&random, 4, &shape);
+    if (index % 5 > 0)
+        shape.operand_cols[0] = ROUND_UP(shape.operand_cols[0], 8);
+    if (index % 3 == 0)
+        add_rope(&random, &shape);
+    if (between(&random, 0, 2) > 0)
+        add_norm(&random, &shape);
+    else
+        shape.operand_types[0] = between(&random, 0, 2) ? DTYPE_BF16 : DTYPE_F32;
+    shape.attr.type = between(&random, 0, 1) ? DTYPE_BF16 : DTYPE_F32;
+    return shape;
+}
+
 node_shape in_precision(node_shape shape, precision p)
 {
     shape.attr.precision = (int)p;

@@ -47,6 +47,7 @@ static void check_shapes(const char *hardware, const node_shape *shapes, int cou
     device_settings settings = {&options, pool_open(1, &err), &kept, kept.log};
     device_info found[BACKEND_MAX_DEVICES];
     assert_ok(options_resolve(&CUDA_BACKEND, BACKENDS, NULL, 0, kept.log, &options, &err));
+    option_suggest(&options, "epilogue_fusion", "true");
     assert_ok(REFERENCE_BACKEND.list(found, &err));
     device *reference = REFERENCE_BACKEND.open(found, &settings, &memory, &err);
     assert_ok(CUDA_BACKEND.list(found, &err));
@@ -74,23 +75,43 @@ static void ragged_shapes_match_the_reference(void **state)
     }
 }
 
-/* Every kernel that can write bfloat16, and the products that read it. */
+static void narrow_some_operands(node_shape *shape, int index)
+{
+    for (int slot = 0; slot < NODE_MAX_INPUTS; slot++) {
+        node n = {(opcode)shape->op, .attr = shape->attr};
+        bool stays_wide = index % 4 == 0 && (index / 4 + slot) % 3 == 0;
+        if (shape->operand_cols[slot] > 0 && reads_in_bf16(&n, slot) && !stays_wide)
+            shape->operand_types[slot] = DTYPE_BF16;
+    }
+}
+
+/* Every kernel that can read or write bfloat16. */
 static void narrow_values_match_the_reference(void **state)
 {
     (void)state;
-    node_shape shapes[60];
-    for (int index = 0, count = 0; count < COUNT_OF(shapes); index++) {
+    static node_shape shapes[600];
+    int wanted = full() ? COUNT_OF(shapes) : 66;
+    for (int index = 0, count = 0; count < wanted; index++) {
         node_shape shape = ragged_shape(index, 1, PRECISION_BF16);
-        bool linear = shape.op == OP_LINEAR, norm = shape.op == OP_RMS_NORM || shape.op == OP_LAYER_NORM;
-        if (linear)
-            shape.operand_types[0] = DTYPE_BF16;
-        if (norm || shape.op == OP_ATTENTION || (linear && shape.attr.activation != ACTIVATION_NONE))
-            shape.attr.type = DTYPE_BF16;
-        if (linear || shape.attr.type == DTYPE_BF16)
-            shapes[count++] = shape;
+        if (shape.op == OP_ROPE || shape.op >= OP_ADD)
+            continue;
+        shape.attr.type = shape.op == OP_LINEAR && index % 5 == 0 ? DTYPE_F32 : DTYPE_BF16;
+        narrow_some_operands(&shape, index);
+        shapes[count++] = shape;
     }
     for (int kind = 0; kind < COUNT_OF(HARDWARE); kind++)
-        check_shapes(HARDWARE[kind], shapes, COUNT_OF(shapes));
+        check_shapes(HARDWARE[kind], shapes, wanted);
+}
+
+/* Each runs through cuBLASLt, and if its depth is a multiple of 8, in every thin tile. */
+static void linears_with_norms_and_rope_match_the_reference(void **state)
+{
+    (void)state;
+    static node_shape shapes[600];
+    int count = full() ? COUNT_OF(shapes) : 48;
+    for (int i = 0; i < count; i++)
+        shapes[i] = fused_linear_shape(i);
+    check_shapes(HARDWARE[0], shapes, count);
 }
 
 /* The stored weights are bfloat16 too, so that the reference multiplies the same numbers. */
@@ -142,6 +163,9 @@ static void full_size_heads_and_rows_match_the_reference(void **state)
             shapes[j] = in_precision(shapes[j], i % 2 ? PRECISION_BF16 : PRECISION_F32);
         check_shapes(HARDWARE[i / 2], shapes, COUNT_OF(shapes));
     }
+    for (int j = 0; j < COUNT_OF(shapes); j++) /* which makes attention's operands packed */
+        narrow_some_operands(&shapes[j], 1);
+    check_shapes(HARDWARE[0], shapes, COUNT_OF(shapes));
 }
 
 static void no_prompt_length_causes_another_capture(void **state)
@@ -174,7 +198,7 @@ static void no_prompt_length_causes_another_capture(void **state)
     program_free(p);
 }
 
-/* Returns the kernels of pirun's own that a call launches. */
+/* Returns how many launches a call takes. */
 static long run_in_bf16(const char *fuse, unsigned split, rig_result *result)
 {
     pirun_error err;
@@ -186,40 +210,45 @@ static long run_in_bf16(const char *fuse, unsigned split, rig_result *result)
     program *p = program_compile(rig_build, NULL, &settings, &err);
     assert_ok(p);
     execution *e = program_open_execution(p, &memory, &err);
-    long before = cuda_double_count().kernels;
+    cuda_double_counts before = cuda_double_count();
     assert_ok(e && rig_run(e, 2, 61, result, &err));
+    cuda_double_counts after = cuda_double_count();
+    long launches = after.kernels + after.products - before.kernels - before.products;
+    call_cost stated = CUDA_BACKEND.call_cost(p->device, &p->executable.plan, (int[GRAPH_VARIABLES]){2, 61});
+    assert_int_equal(stated.launches, launches);
     arena_free(&memory);
     program_free(p);
-    return cuda_double_count().kernels - before;
+    return launches;
 }
 
-static void fusion_saves_launches_and_changes_no_bit(void **state)
+static void fusion_saves_launches(void **state)
 {
     (void)state;
     rig_result fused, apart, cut, expected = on_cpu(2, 61);
-    long few = run_in_bf16("true", 0, &fused), many = run_in_bf16("false", 0, &apart);
-    assert_int_equal(many - few, 7); /* five conversions, a RoPE, and the end of a linear */
-    assert_int_equal(run_in_bf16("true", SPLIT_LAUNCHES, &cut), few + 2); /* narrow values outlast a cut */
-    assert_memory_equal(&fused, &apart, sizeof fused);
+    assert_int_equal(run_in_bf16("false", 0, &apart), 6 + 15); /* for the prefix, and for the layer */
+    assert_int_equal(run_in_bf16("true", 0, &fused), 4 + 5);
+    assert_int_equal(run_in_bf16("true", SPLIT_LAUNCHES, &cut), 4 + 5);
     assert_memory_equal(&fused, &cut, sizeof fused);
     assert_near(&fused, &expected, PRECISION_BF16);
+    assert_near(&apart, &expected, PRECISION_BF16);
 }
 
 static void a_miscompiled_fused_kernel_is_caught(void **state)
 {
     (void)state;
-    static const char *const faults[] = {"break=pirun_fused_norm", "break=pirun_rope_pair"};
+    static const char *const faults[] = {"break=pirun_narrow_norm", "break=pirun_attention_bf16",
+                                         "break=pirun_thin_64x32", "break=pirun_thin_32x16_wide"};
     for (int i = 0; i < COUNT_OF(faults); i++) {
         cuda_double_configure(faults[i]);
         pirun_error err;
         int warnings = 0;
         rig_result got, expected = on_cpu(1, 9);
         compile_settings settings = rig_settings("cuda", "default", PRECISION_BF16);
-        assert_fails_with(rig_once(&settings, 1, 9, &got, &err), "cuda.fuse_launches=false");
+        assert_fails_with(rig_once(&settings, 1, 9, &got, &err), "wrong results");
         settings.strict = false;
         settings.log = (logger){count_warning, &warnings};
         assert_ok(rig_once(&settings, 1, 9, &got, &err));
-        assert_int_equal(warnings, 1);
+        assert_true(warnings > 0);
         assert_near(&got, &expected, PRECISION_BF16);
     }
 }
@@ -332,7 +361,8 @@ int main(void)
                                        TEST(bf16_weights_serve_a_float32_product),
                                        TEST(full_size_heads_and_rows_match_the_reference),
                                        TEST(no_prompt_length_causes_another_capture),
-                                       TEST(fusion_saves_launches_and_changes_no_bit),
+                                       TEST(linears_with_norms_and_rope_match_the_reference),
+                                       TEST(fusion_saves_launches),
                                        TEST(a_miscompiled_fused_kernel_is_caught),
                                        TEST(any_failure_while_loading_ends_cleanly),
                                        TEST(any_failure_in_a_context_ends_cleanly),

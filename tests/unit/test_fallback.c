@@ -173,7 +173,8 @@ static void a_lost_device_is_an_error_at_any_point_of_a_call(void **state)
 static void check_automatic_choice(remote_behaviour behaviour, const char *name, const char *warning)
 {
     remote = behaviour;
-    program *p = compile((compile_settings){0});
+    text folder = scratch_folder();
+    program *p = compile((compile_settings){.cache_folder = folder.s});
     assert_ok(p);
     assert_string_equal(p->device->info.name, name);
     assert_true(warning ? strstr(messages.s, warning) != NULL : warnings == 0);
@@ -187,6 +188,46 @@ static void auto_takes_a_gpu_that_works_and_fits(void **state)
     check_automatic_choice((remote_behaviour){.is_gpu = false}, "cpu", NULL);
     check_automatic_choice((remote_behaviour){.is_gpu = true, .memory = MIB}, "cpu", "too little memory");
     check_automatic_choice((remote_behaviour){.is_gpu = true, .lacks = "*"}, "cpu", "cannot multiply");
+}
+
+/* Frees the program. */
+static void check_device(program *p, const char *name)
+{
+    assert_ok(p);
+    assert_string_equal(p->device->info.name, name);
+    program_free(p);
+}
+
+static void auto_takes_the_faster_of_gpu_and_cpu_and_remembers_it(void **state)
+{
+    (void)state;
+    for (int integrated = 0; integrated < 2; integrated++) {
+        text folder = scratch_folder();
+        compile_settings settings = {.cache_folder = folder.s, .strict = true};
+        remote = (remote_behaviour){.is_gpu = true, .is_integrated = integrated, .is_slow = true};
+        check_device(compile(settings), "cpu");
+        check_one_warning("is passed over for cpu: it is slower");
+        assert_true(remote.speed_checks > 0);
+
+        remote.is_slow = false;
+        remote.speed_checks = 0;
+        check_device(compile(settings), "cpu");
+        settings.device = "remote";
+        check_device(compile(settings), "remote:0");
+        assert_int_equal(remote.speed_checks, 0);
+    }
+}
+
+static void a_fast_gpu_is_kept_although_it_lacks_the_precision(void **state)
+{
+    (void)state;
+    text folder = scratch_folder();
+    remote = (remote_behaviour){.is_gpu = true, .is_integrated = true};
+    compile_settings settings = {.cache_folder = folder.s};
+    for (int i = 0; i < TOWER_COUNT; i++)
+        settings.precisions[i] = (stage_precision){policy->parts.model.shape.towers[i].stage, PRECISION_BF16};
+    check_device(compile(settings), "remote:0");
+    check_one_warning("lacks the precision bf16, so it uses f32");
 }
 
 static void a_named_device_is_never_swapped_for_another(void **state)
@@ -235,6 +276,8 @@ int main(void)
         cmocka_unit_test(a_miscompiled_kernel_is_caught),
         cmocka_unit_test(a_lost_device_is_an_error_at_any_point_of_a_call),
         cmocka_unit_test(auto_takes_a_gpu_that_works_and_fits),
+        cmocka_unit_test(auto_takes_the_faster_of_gpu_and_cpu_and_remembers_it),
+        cmocka_unit_test(a_fast_gpu_is_kept_although_it_lacks_the_precision),
         cmocka_unit_test(a_named_device_is_never_swapped_for_another),
         cmocka_unit_test(a_back_ends_options_apply_to_it_alone),
         cmocka_unit_test(timing_and_watching_change_no_result),

@@ -5,7 +5,7 @@
 
 static pirun_error err;
 static arena memory;
-static device *host;
+static device *host, *reference;
 
 static void close_pool(void *threads)
 {
@@ -23,7 +23,9 @@ static int open_host(void **state)
     HOST_BACKEND.list(info, &err);
     host = arena_defer(&memory, close_pool, settings.threads, &err) ? HOST_BACKEND.open(info, &settings, &memory, &err)
                                                                     : NULL;
-    return !host;
+    REFERENCE_BACKEND.list(info, &err);
+    reference = host ? REFERENCE_BACKEND.open(info, &settings, &memory, &err) : NULL;
+    return !reference;
 }
 
 static int close_host(void **state)
@@ -41,6 +43,7 @@ static bool evaluate(void *user, const graph *g, float *const *outputs, pirun_er
 
 typedef struct {
     const pirun_policy *policy;
+    const device *device;
     float before[CHUNK_MAX_FLOATS];
     int passes;
 } comparison;
@@ -55,7 +58,7 @@ static void compare_with_the_last(void *user, const char *pass, const graph *g)
     float after[CHUNK_MAX_FLOATS] = {0};
     assert_ok(plan_build(g, true, &scratch, &x.plan, &err));
     for (int i = 0; i < x.plan.launch_count; i++)
-        x.plan.launches[i].device = host;
+        x.plan.launches[i].device = c->device;
     assert_ok(executable_load(&x, 0, &scratch, &err));
     execution *e = execution_open(&x, false, &scratch, &err);
     assert_ok(e && run_made_up(c->policy, e, 5, after, &err));
@@ -73,7 +76,7 @@ static void no_pass_changes_the_result(void **state)
         NULL};
     for (const char *const *set = sets; *set; set++) {
         pirun_policy *policy = read_fixture(*set);
-        comparison c = {policy};
+        comparison c = {policy, host};
         graph g = {0};
         assert_ok(build_fixture(policy, &g, &err));
         assert_ok(graph_optimize(&g, PASSES_ALL, &(pass_target){&c, evaluate, .observe = compare_with_the_last}, &err));
@@ -169,18 +172,101 @@ static bool all_but_attention(void *user, const node *n)
     return n->op != OP_ATTENTION;
 }
 
+static bool all_in_float32(void *user, const node *n)
+{
+    (void)user;
+    return !has_narrow_values(n);
+}
+
+static int count_ops(const graph *g, opcode op)
+{
+    int count = 0;
+    for (int i = 0; i < g->count; i++)
+        count += g->nodes[i]->op == op;
+    return count;
+}
+
+/* The reference rounds nothing that is not narrow, whatever its precision. */
+static void linears_take_in_norms_and_rope_and_change_no_result(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *set;
+        int norms, ropes; /* that stay: each step's last norm, and SmolVLA's rope that a watcher is shown */
+    } sets[] = {{"lerobot-pi0", 2, 0}, {"lerobot-pi05-libero", 2, 0}, {"smolvla-so101", 2, 1}};
+    for (int i = 0; i < COUNT_OF(sets); i++) {
+        pirun_policy *policy = read_fixture(sets[i].set);
+        comparison c = {policy, reference};
+        pass_target target = {&c, evaluate, .accepts_bf16_form = all_in_float32, .precision_of = all_in_bf16,
+                              .observe = compare_with_the_last};
+        graph g = {0};
+        assert_ok(build_fixture(policy, &g, &err) && graph_optimize(&g, PASSES_ALL, &target, &err));
+        assert_int_equal(count_ops(&g, OP_RMS_NORM), sets[i].norms);
+        assert_int_equal(count_ops(&g, OP_ROPE), sets[i].ropes);
+        graph_free(&g);
+        pirun_policy_close(policy);
+    }
+}
+
+static bool anything(void *user, const node *n)
+{
+    (void)user, (void)n;
+    return true;
+}
+
+static void rope_stays_where_another_reader_wants_the_columns_unrotated(void **state)
+{
+    (void)state;
+    static const float zeros[8 * 4];
+    static const tensor weights = {.name = "weights", .rank = 2, .shape = {8, 4}, .memory = zeros};
+    for (int first_col = 0; first_col <= 4; first_col += 2) {
+        graph g = {0};
+        node *angles = graph_constant(&g, NULL, 1, 4, zeros);
+        node *both = graph_linear(&g, angles, graph_matrix_of(&g, &weights), NULL);
+        both->attr.precision = PRECISION_BF16;
+        graph_output(&g, graph_rope(&g, graph_slice_cols(&g, both, 0, 4), angles));
+        graph_output(&g, graph_slice_cols(&g, both, first_col, 4));
+        fuse_rope(&g, &(pass_target){.accepts_bf16_form = anything});
+        assert_ok(graph_verify(&g, &err));
+        assert_int_equal(count_ops(&g, OP_ROPE), first_col < 4);
+        graph_free(&g);
+    }
+}
+
+static void keys_and_values_are_narrow_through_every_copy(void **state)
+{
+    (void)state;
+    pirun_policy *policy = read_fixture_for_batches("lerobot-pi0", 2); /* its state's row joins the cached ones */
+    graph g = {0};
+    pass_target target = {.evaluate = evaluate, .accepts_bf16_form = anything, .precision_of = all_in_bf16};
+    assert_ok(build_fixture(policy, &g, &err) && graph_optimize(&g, PASSES_ALL, &target, &err));
+    int gathered = 0;
+    for (int i = 0; i < g.count; i++) {
+        const node *n = g.nodes[i];
+        for (int slot = 0; n->op == OP_ATTENTION && slot < NODE_MAX_INPUTS; slot++) {
+            if (!n->in[slot] || !reads_in_bf16(n, slot))
+                continue;
+            assert_int_equal(n->in[slot]->attr.type, DTYPE_BF16);
+            gathered += n->in[slot]->op == OP_GATHER;
+        }
+    }
+    assert_true(gathered > 0);
+    graph_free(&g);
+    pirun_policy_close(policy);
+}
+
 /* graph_optimize's verifier has seen to it that only bfloat16 products read them. */
 static void values_are_narrowed_where_the_device_takes_them(void **state)
 {
     (void)state;
     pirun_policy *policy = read_fixture("lerobot-pi05");
     graph g = {0};
-    pass_target target = {.evaluate = evaluate, .accepts_narrow = all_but_attention, .precision_of = all_in_bf16};
+    pass_target target = {.evaluate = evaluate, .accepts_bf16_form = all_but_attention, .precision_of = all_in_bf16};
     assert_ok(build_fixture(policy, &g, &err) && graph_optimize(&g, PASSES_ALL, &target, &err));
     int narrowed = 0;
     for (int i = 0; i < g.count; i++) {
         const node *n = g.nodes[i];
-        if (reads_in_bf16(n, 0))
+        if (n->op == OP_LINEAR && reads_in_bf16(n, 0))
             assert_int_equal(n->in[0]->attr.type, n->in[0]->op == OP_ATTENTION ? DTYPE_F32 : DTYPE_BF16);
         assert_false(n->tap && n->attr.type != DTYPE_F32);
         narrowed += n->attr.type == DTYPE_BF16;
@@ -239,6 +325,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_pass_changes_the_result),
         cmocka_unit_test(dead_and_constant_work_is_gone),
+        cmocka_unit_test(linears_take_in_norms_and_rope_and_change_no_result),
+        cmocka_unit_test(rope_stays_where_another_reader_wants_the_columns_unrotated),
+        cmocka_unit_test(keys_and_values_are_narrow_through_every_copy),
         cmocka_unit_test(values_are_narrowed_where_the_device_takes_them),
         cmocka_unit_test(the_plan_reuses_memory_but_never_too_soon),
         cmocka_unit_test(the_builder_keeps_its_first_error),

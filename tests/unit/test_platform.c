@@ -45,6 +45,22 @@ static void legacy_groups_are_read_too(void **state)
     assert_int_equal(cgroup_memory_left(root.s, groups), 0);
 }
 
+static void swap_in_zram_is_no_memory(void **state)
+{
+    (void)state;
+    text proc = scratch_folder();
+    assert_int_equal(system_memory_left(proc.s, true), -1);
+    put(proc.s, "meminfo", "MemTotal: 7620000 kB\nMemAvailable:    5000 kB\nSwapFree: 3810300 kB\n");
+    assert_int_equal(system_memory_left(proc.s, true), 5000 * 1024);
+    put(proc.s, "swaps",
+        "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
+        "/dev/zram0                              partition\t1905000\t\t0\t\t5\n"
+        "/mnt/my\\040swap                          file\t\t400\t\t100\t\t-2\n"
+        "/dev/zram1                              partition\t1905000\t\t0\t\t5\n");
+    assert_int_equal(system_memory_left(proc.s, true), 5300 * 1024);
+    assert_int_equal(system_memory_left(proc.s, false), 5000 * 1024);
+}
+
 typedef struct {
     text root;
     bool allowed[MAX_CPUS];
@@ -114,6 +130,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_ancestor_limits_a_unified_group),
         cmocka_unit_test(legacy_groups_are_read_too),
+        cmocka_unit_test(swap_in_zram_is_no_memory),
         cmocka_unit_test(siblings_count_as_one_core),
         cmocka_unit_test(efficiency_cores_join_only_if_they_add_much),
     };

@@ -123,6 +123,8 @@ static bool cpu_supports(device *d, const node *n, pirun_error *why)
         return true;
     if (has_narrow_values(n))
         return fail(why, PIRUN_UNSUPPORTED, "the CPU's kernels take float32 values only");
+    if (has_norm_or_rope(n))
+        return fail(why, PIRUN_UNSUPPORTED, "the CPU's products take in no norm or RoPE");
     if (n->weights && precision_for_format(n->weights->format) != (precision)n->attr.precision)
         return fail(why, PIRUN_UNSUPPORTED, "the CPU has no %s product for %s weights",
                     PRECISION_NAMES[n->attr.precision], FORMAT_NAMES[n->weights->format]);

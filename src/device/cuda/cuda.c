@@ -9,7 +9,6 @@
 enum { OLDEST_CAPABILITY = 80, HOPPER = 90 };
 
 #define DRIVER_RESERVE (256 * MIB) /* for cuBLASLt's kernels, which load as they are used, and for the graphs */
-#define AMPLE_MEMORY (20480 * MIB) /* a full-size policy takes 11 GB in float32 */
 
 static const char *const WORKSPACES[] = {"0", "4", "32", "128", NULL}, *const BUCKETS[] = {"16", "32", "64", "128",
                                                                                            NULL};
@@ -34,8 +33,7 @@ static bool identify(int index, cuda_device *d, pirun_error *err)
                           .inexact_variants = true,
                           .linear_precisions = 1U << PRECISION_BF16,
                           .attention_precisions = 1U << PRECISION_BF16,
-                          .auto_precision = PRECISION_BF16,
-                          .fusion_option = "cuda.fuse_launches"};
+                          .auto_precision = PRECISION_BF16};
     char name[200] = "";
     int major, minor, integrated;
     if (!DRIVER(err, cuDeviceGet, &d->handle, index) ||
@@ -98,7 +96,7 @@ static bool measure_memory(cuda_device *d, pirun_error *err)
     if (!DRIVER(err, cuMemGetInfo_v2, &available, &total))
         return false;
     if (d->base.info.uses_host_memory)
-        available = MIN(total, platform_available_memory());
+        available = MIN(total, platform_available_memory(MEMORY_RESIDENT));
     d->base.info.memory = available - MIN(available, DRIVER_RESERVE);
     return true;
 }
@@ -106,13 +104,18 @@ static bool measure_memory(cuda_device *d, pirun_error *err)
 static void resolve_options(cuda_device *d)
 {
     option_set *options = d->base.settings.options;
-    const device_info *info = &d->base.info;
     option_suggest(options, "cuda.workspace_mb", d->capability >= HOPPER ? "32" : "4"); /* as NVIDIA advises */
-    option_suggest(options, "cuda.widen_at_load", OPTION_FLAG[!info->uses_host_memory && info->memory >= AMPLE_MEMORY]);
     option_suggest(options, "cuda.fuse_launches", option_text(options, "epilogue_fusion"));
     d->workspace_bytes = (size_t)option_number(options, "cuda.workspace_mb") * MIB;
     d->row_bucket = option_number(options, "cuda.row_bucket");
     d->widens_at_load = option_flag(options, "cuda.widen_at_load");
+    d->base.fuses_bf16 = option_flag(options, "cuda.fuse_launches");
+}
+
+static void cuda_spend_memory(device *d, bool freely)
+{
+    option_suggest(d->settings.options, "cuda.widen_at_load", OPTION_FLAG[freely]);
+    ((cuda_device *)d)->widens_at_load = option_flag(d->settings.options, "cuda.widen_at_load");
 }
 
 static bool start_up(cuda_device *d, arena *memory, pirun_error *err)
@@ -135,12 +138,11 @@ static device *cuda_open(const device_info *info, const device_settings *setting
     return NULL;
 }
 
-/* A linear that cuBLASLt could do alone would need a kernel more. */
 static bool can_write_bf16(const node *n)
 {
-    if (n->op == OP_LINEAR)
-        return n->attr.activation != ACTIVATION_NONE || n->in[LINEAR_GAIN];
-    return n->op == OP_ATTENTION || is_fusable_norm(n);
+    if (n->op == OP_RMS_NORM || n->op == OP_LAYER_NORM)
+        return n->cols <= NARROW_NORM_MAX_COLS;
+    return n->op == OP_LINEAR || n->op == OP_ATTENTION || n->op == OP_CONCAT || n->op == OP_GATHER;
 }
 
 static bool has_product(const node *n)
@@ -162,6 +164,8 @@ static bool cuda_supports(device *base, const node *n, pirun_error *why)
     if (n->op == OP_LINEAR && !has_product(n))
         return fail(why, PIRUN_UNSUPPORTED, "it has no %s product for %s weights", PRECISION_NAMES[n->attr.precision],
                     FORMAT_NAMES[n->weights->format]);
+    if (n->attr.normed && n->weights->cols > NARROW_NORM_MAX_COLS)
+        return fail(why, PIRUN_UNSUPPORTED, "its norm is more than %d wide", NARROW_NORM_MAX_COLS);
     if (n->attr.type != DTYPE_F32 && !can_write_bf16(n))
         return fail(why, PIRUN_UNSUPPORTED, "its kernel writes float32 only");
     return n->op == OP_LINEAR || n->op == OP_ATTENTION || gpu_row_kernel(n->op) ||
@@ -170,8 +174,9 @@ static bool cuda_supports(device *base, const node *n, pirun_error *why)
 
 static int cuda_variants(const device *d, const node *n)
 {
-    (void)d;
-    return n->op == OP_LINEAR ? PRODUCT_CANDIDATES : n->op == OP_ATTENTION ? ATTENTION_VARIANTS : 1;
+    if (n->op == OP_LINEAR)
+        return cuda_offers_thin((const cuda_device *)d, n) ? LINEAR_VARIANTS : PRODUCT_CANDIDATES;
+    return n->op == OP_ATTENTION ? ATTENTION_VARIANTS : 1;
 }
 
 static size_t cuda_scratch_bytes(const device *d, const plan *p)
@@ -190,8 +195,6 @@ static bool load(cuda_prepared *p, arena *memory, pirun_error *err)
     for (int i = 0; ok && i < layout->launch_count; i++)
         if (layout->launches[i].device == p->base.device && layout->launches[i].node->op == OP_LINEAR)
             ok = cuda_plan_product(p, i, memory, err);
-    if (ok && p->device->base.fuses)
-        cuda_plan_joins(p);
     return ok;
 }
 
@@ -216,6 +219,8 @@ const backend CUDA_BACKEND = {
     .weight_bytes = cuda_weight_bytes,
     .check_plan = gpu_check_plan,
     .scratch_bytes = cuda_scratch_bytes,
+    .spend_memory = cuda_spend_memory,
+    .call_cost = cuda_call_cost,
     .prepare = cuda_prepare,
     .open_queue = cuda_open_queue,
     .run = cuda_run,

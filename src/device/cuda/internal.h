@@ -10,26 +10,33 @@
 
 #include <stdatomic.h>
 
-/* The attention kernels are ordered by precision, then alignment. */
+enum { THIN_TILE_COUNT = 3 };
+
 typedef enum {
     KERNEL_FINISH,
-    KERNEL_FUSED_NORM,
-    KERNEL_ROPE_PAIR,
-    KERNEL_NARROW,
+    KERNEL_NARROW_NORM,
+    KERNEL_NARROW_CONCAT,
+    KERNEL_NARROW_GATHER,
     KERNEL_WIDEN,
-    KERNEL_MERGE,
-    KERNEL_ATTENTION_F32_RAGGED,
+    KERNEL_ATTENTION_F32_RAGGED, /* each is followed by the one for packed operands */
     KERNEL_ATTENTION_F32,
     KERNEL_ATTENTION_BF16_RAGGED,
     KERNEL_ATTENTION_BF16,
-    KERNEL_COUNT
+    KERNEL_THIN, /* for each tile, one for x in bfloat16 and one for float32 */
+    KERNEL_COUNT = KERNEL_THIN + 2 * THIN_TILE_COUNT
 } kernel_id;
 
 enum { CUDA_ALIGNMENT = 256, PRODUCT_CANDIDATES = 8 };
 
+/* A linear's variants: pirun's own choice, and cuBLASLt's later candidates. Where thin.cu could run it, cuBLASLt's
+ * first candidate and each thin tile follow. */
+enum { VARIANT_CUBLAS = PRODUCT_CANDIDATES, VARIANT_THIN, LINEAR_VARIANTS = VARIANT_THIN + THIN_TILE_COUNT };
+
 /* Attention's variants. A large GPU gives a probe's few keys a block for each tile, so without the second the start-up
  * check would never see the running softmax, or a result that needs no merging. */
 enum { KEYS_DIVIDED, KEYS_WHOLE, ATTENTION_VARIANTS };
+
+enum { MAX_DIVIDED_BLOCKS = 512 }; /* in a launch of attention whose keys are divided */
 
 typedef struct {
     device base;
@@ -48,7 +55,7 @@ typedef struct {
 
 /* All that cuBLASLt is told about a product, except its row count and addresses. It is compared as bytes. */
 typedef struct {
-    int is_bf16, outputs, terms, has_bias;
+    int is_bf16, writes_bf16, outputs, terms, has_bias;
     int x_stride, residual_stride, out_stride; /* the second is 0 without a residual */
     int x_alignment, residual_alignment, out_alignment;
 } product_shape;
@@ -66,15 +73,21 @@ typedef struct product {
     struct product *next;
 } product;
 
-/* What is decided about a launch in advance. Joining takes effect only within the range of one `run`. */
+/* What is decided about a linear in advance. */
 typedef struct {
     const product *product;
-    bool direct; /* cuBLASLt does all of the linear, so there is nothing to finish */
-    bool joins;  /* the next launch's kernel can do its remaining work too */
+    bool direct; /* cuBLASLt does all that follows the product, so there is nothing to finish */
 } launch_notes;
 
-/* A queue's memory besides the plan's. Each holds its contents from one launch to the next at most. */
-typedef enum { SCRATCH_SUMS, SCRATCH_NARROW, SCRATCH_WEIGHTS, SCRATCH_CUBLAS, SCRATCH_COUNT } scratch_id;
+/* A queue's memory besides the plan's. Only attention's counts of arrivals, all zeros, outlast a launch of the plan. */
+typedef enum {
+    SCRATCH_SUMS,
+    SCRATCH_NARROW,
+    SCRATCH_WEIGHTS,
+    SCRATCH_CUBLAS,
+    SCRATCH_ARRIVALS,
+    SCRATCH_COUNT
+} scratch_id;
 
 /* How each variable is rounded, for one request: to a multiple of `step`, or to `limit`. */
 typedef struct {
@@ -145,11 +158,25 @@ bool cuda_plan_product(cuda_prepared *p, int index, arena *memory, pirun_error *
 bool cuda_multiply(const cuda_queue *q, int index, int rows, pirun_error *err);
 bool cuda_warm_products(const cuda_queue *q, pirun_error *err);
 
-/* joins.c */
-void cuda_plan_joins(cuda_prepared *p);
+/* route.c: which kernels a launch takes, and on what grids. `rounded` are the variables. */
+
+typedef struct {
+    int x, y, z, threads;
+} cuda_grid;
+
+bool cuda_can_be_direct(const launch *l);
+int cuda_quad_pairs(const launch *l);
+bool cuda_offers_thin(const cuda_device *d, const node *n);
+/* Returns false if the linear goes through cuBLASLt. */
+bool cuda_thin_route(const cuda_device *d, const launch *l, const int *rounded, kernel_id *kernel, cuda_grid *grid);
+kernel_id cuda_attention_kernel(const launch *l);
+cuda_grid cuda_attention_grid(const cuda_device *d, const launch *l, const int *rounded, attention_split *split);
+
+/* costs.c */
+void cuda_scratch_sizes(const cuda_device *d, const plan *p, size_t sizes[SCRATCH_COUNT]);
+call_cost cuda_call_cost(const device *d, const plan *p, const int *variables);
 
 /* enqueue.c */
-void cuda_scratch_sizes(const cuda_device *d, const plan *p, size_t sizes[SCRATCH_COUNT]);
 bool cuda_enqueue(const cuda_queue *q, int first, int count, const int *rounded, pirun_error *err);
 
 /* queue.c */
@@ -162,10 +189,10 @@ bool cuda_time_replay(queue *q, const int *launches, int count, const int *varia
 
 static inline bool is_bf16_linear(const launch *l)
 {
-    return reads_in_bf16(l->node, 0);
+    return l->node->attr.precision == PRECISION_BF16;
 }
 
-/* Whether a product needs a bfloat16 copy of its left side first. */
+/* Whether cuBLASLt needs a bfloat16 copy of x first, or of its norm. */
 static inline bool needs_narrowing(const launch *l)
 {
     return is_bf16_linear(l) && l->in[0].type != DTYPE_BF16;
@@ -177,13 +204,15 @@ static inline bool needs_widening(const cuda_device *d, const launch *l)
     return !is_bf16_linear(l) && cuda_weight_type(d, l->node->weights) != DTYPE_F32;
 }
 
-static inline bool is_fusable_norm(const node *n)
+/* The type that cuBLASLt leaves a product in, if that is still to be finished. Gates and their partners are the largest
+ * values of all, and upstream rounds them too. */
+static inline dtype sums_type(const launch *l)
 {
-    return (n->op == OP_RMS_NORM || n->op == OP_LAYER_NORM) && n->cols <= FUSED_NORM_MAX_COLS;
+    return l->node->attr.gated && l->out.type == DTYPE_BF16 && is_bf16_linear(l) ? DTYPE_BF16 : DTYPE_F32;
 }
 
-/* Whether every row starts on a multiple of four elements. */
+/* Whether every row starts on a multiple of 16 bytes. */
 static inline bool view_is_aligned(view v)
 {
-    return (v.offset | (size_t)v.stride) % 4 == 0;
+    return (v.offset * sizeof(float) | (size_t)v.stride * dtype_size(v.type)) % 16 == 0;
 }

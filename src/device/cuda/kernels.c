@@ -3,19 +3,25 @@
 
 #include <inttypes.h>
 
-extern const char prelude_cu[], sizes_cu[], fused_cu[], attention_cu[];
+extern const char prelude_cu[], sizes_cu[], quads_cu[], rows_cu[], finish_cu[], thin_cu[], attention_tiles_cu[],
+    attention_cu[];
 
 static const char *const KERNEL_NAMES[KERNEL_COUNT] = {
     [KERNEL_FINISH] = "pirun_finish",
-    [KERNEL_FUSED_NORM] = "pirun_fused_norm",
-    [KERNEL_ROPE_PAIR] = "pirun_rope_pair",
-    [KERNEL_NARROW] = "pirun_narrow",
+    [KERNEL_NARROW_NORM] = "pirun_narrow_norm",
+    [KERNEL_NARROW_CONCAT] = "pirun_narrow_concat",
+    [KERNEL_NARROW_GATHER] = "pirun_narrow_gather",
     [KERNEL_WIDEN] = "pirun_widen",
-    [KERNEL_MERGE] = "pirun_merge",
     [KERNEL_ATTENTION_F32_RAGGED] = "pirun_attention_f32_ragged",
     [KERNEL_ATTENTION_F32] = "pirun_attention_f32",
     [KERNEL_ATTENTION_BF16_RAGGED] = "pirun_attention_bf16_ragged",
     [KERNEL_ATTENTION_BF16] = "pirun_attention_bf16",
+    [KERNEL_THIN] = "pirun_thin_32x16",
+    "pirun_thin_32x16_wide",
+    "pirun_thin_64x32",
+    "pirun_thin_64x32_wide",
+    "pirun_thin_64x64",
+    "pirun_thin_64x64_wide",
 };
 
 static bool nvrtc_check(nvrtcResult result, pirun_error *err)
@@ -63,8 +69,9 @@ static bool build(const cuda_device *d, const char *source, arena *memory, bytes
 
 static const void *find_or_build(const cuda_device *d, arena *memory, pirun_error *err)
 {
-    const char *source = arena_format(memory, err, "%s%s%s%s%s%s%s%s", prelude_cu, attributes_cl, arguments_cl,
-                                      sizes_cu, common_cl, rows_cl, fused_cu, attention_cu);
+    const char *source =
+        arena_format(memory, err, "%s%s%s%s%s%s%s%s%s%s%s%s", prelude_cu, attributes_cl, arguments_cl, sizes_cu,
+                     common_cl, rows_cl, quads_cu, rows_cu, finish_cu, thin_cu, attention_tiles_cu, attention_cu);
     if (!source)
         return NULL;
     text key = text_format("sm_%d|%s|%" PRIx64, d->capability, d->base.info.driver,

@@ -13,6 +13,11 @@
 #define GROUP_Z ((int)blockIdx.z)
 #define UNROLL _Pragma("unroll")
 
+/* A warp's lanes as the tensor cores see them: eight rows of four. */
+#define WARP_INDEX (THREAD / WARP)
+#define LANE_ROW (THREAD % WARP / 4)
+#define LANE_QUARTER (THREAD % 4)
+
 typedef unsigned short bfloat;
 
 /* Rounds to the nearest, ties to even. */
@@ -26,6 +31,11 @@ FUNCTION unsigned bfloat_pair(float low, float high)
 FUNCTION bfloat to_bfloat(float value)
 {
     return (bfloat)bfloat_pair(value, 0.0f);
+}
+
+FUNCTION float from_bfloat(unsigned bits)
+{
+    return __uint_as_float(bits << 16);
 }
 
 FUNCTION float from_half(unsigned short bits)
@@ -46,4 +56,11 @@ FUNCTION void multiply_tiles(float (&sums)[4], uint2 upper, uint2 lower, uint2 c
                  "{%0, %1, %2, %3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(column.x), "r"(column.y));
+}
+
+/* The same for 32 terms, of which a lane gives eight: what one load of 16 bytes brings. */
+FUNCTION void multiply_tiles(float (&sums)[4], uint4 upper, uint4 lower, uint4 column)
+{
+    multiply_tiles(sums, make_uint2(upper.x, upper.y), make_uint2(lower.x, lower.y), make_uint2(column.x, column.y));
+    multiply_tiles(sums, make_uint2(upper.z, upper.w), make_uint2(lower.z, lower.w), make_uint2(column.z, column.w));
 }

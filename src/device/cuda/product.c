@@ -11,22 +11,15 @@ static int alignment_of(view v)
     return (int)(bits & -bits);
 }
 
-/* cuBLASLt's own GELU is of unstated accuracy, and it has no gain for each column that all its kernels take. */
-static bool can_be_direct(const launch *l)
-{
-    view residual = l->in[LINEAR_RESIDUAL];
-    return l->node->attr.activation == ACTIVATION_NONE && !l->in[LINEAR_GAIN].cols &&
-           l->in[LINEAR_BIAS].offset % 4 == 0 && (!residual.cols || extent_equal(residual.rows, l->out.rows));
-}
-
 static product_shape shape_of(const launch *l, bool direct)
 {
     const matrix *m = l->node->weights;
     bool is_bf16 = is_bf16_linear(l);
     view x = needs_narrowing(l) ? (view){.stride = m->cols, .type = DTYPE_BF16} : l->in[0];
-    view out = direct ? l->out : (view){.stride = m->rows};
+    view out = direct ? l->out : (view){.stride = m->rows, .type = sums_type(l)};
     view residual = direct ? l->in[LINEAR_RESIDUAL] : (view){0}, c = residual.cols ? residual : out;
     return (product_shape){.is_bf16 = is_bf16,
+                           .writes_bf16 = out.type == DTYPE_BF16,
                            .outputs = m->rows,
                            .terms = m->cols,
                            .has_bias = direct && l->in[LINEAR_BIAS].cols,
@@ -57,6 +50,7 @@ static bool lay_out(cublasLtMatrixLayoutOpaque_t *layout, cudaDataType type, int
 static bool describe(const product_shape *s, int rows, CUdeviceptr bias, descriptors *d, pirun_error *err)
 {
     cudaDataType type = s->is_bf16 ? CUDA_R_16BF : CUDA_R_32F;
+    cudaDataType out_type = s->writes_bf16 ? CUDA_R_16BF : CUDA_R_32F;
     int32_t transposed = CUBLAS_OP_T;
     uint32_t with_bias = CUBLASLT_EPILOGUE_BIAS;
     return CUBLAS(err, cublasLtMatmulDescInit_internal, &d->operation, sizeof d->operation,
@@ -65,9 +59,9 @@ static bool describe(const product_shape *s, int rows, CUdeviceptr bias, descrip
            (!s->has_bias || (SET_OPERATION(EPILOGUE, with_bias) && SET_OPERATION(BIAS_POINTER, bias))) &&
            lay_out(&d->weights, type, s->terms, s->outputs, s->terms, err) &&
            lay_out(&d->x, type, s->terms, rows, s->x_stride, err) &&
-           lay_out(&d->residual, CUDA_R_32F, s->outputs, rows, s->residual_stride ? s->residual_stride : s->out_stride,
+           lay_out(&d->residual, out_type, s->outputs, rows, s->residual_stride ? s->residual_stride : s->out_stride,
                    err) &&
-           lay_out(&d->out, CUDA_R_32F, s->outputs, rows, s->out_stride, err);
+           lay_out(&d->out, out_type, s->outputs, rows, s->out_stride, err);
 }
 
 #define PREFER(name, type, value)                                                                              \
@@ -78,8 +72,11 @@ static bool state_limits(const cuda_device *d, const product_shape *s, cublasLtM
                          pirun_error *err)
 {
     view weights = {.stride = s->terms, .type = s->is_bf16 ? DTYPE_BF16 : DTYPE_F32};
+    /* A kernel that divides the depth may add up the parts in the result's type, unless that is bfloat16. */
+    uint32_t in_output = s->writes_bf16 ? 0 : CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
     return CUBLAS(err, cublasLtMatmulPreferenceInit_internal, preference, sizeof *preference) &&
            PREFER(MAX_WORKSPACE_BYTES, uint64_t, d->workspace_bytes) &&
+           PREFER(REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | in_output) &&
            PREFER(MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(weights)) &&
            PREFER(MIN_ALIGNMENT_B_BYTES, uint32_t, s->x_alignment) &&
            PREFER(MIN_ALIGNMENT_C_BYTES, uint32_t, s->residual_alignment) &&
@@ -153,7 +150,7 @@ static const product *find_product(cuda_prepared *p, int index, bool direct, are
 bool cuda_plan_product(cuda_prepared *p, int index, arena *memory, pirun_error *err)
 {
     launch_notes *notes = &p->notes[index];
-    if (can_be_direct(&p->base.plan->launches[index])) {
+    if (cuda_can_be_direct(&p->base.plan->launches[index])) {
         notes->product = find_product(p, index, true, memory, err);
         notes->direct = notes->product != NULL;
         if (notes->direct || err->code != PIRUN_UNSUPPORTED)

@@ -14,6 +14,13 @@ static void free_recordings(void *q)
     arena_free(&((cuda_queue *)q)->recorded);
 }
 
+static bool clear_arrivals(const cuda_queue *q, size_t size, pirun_error *err)
+{
+    static const unsigned zeros[MAX_DIVIDED_BLOCKS];
+    return size == 0 || (DRIVER(err, cuMemcpyHtoDAsync_v2, q->scratch[SCRATCH_ARRIVALS], zeros, size, q->stream) &&
+                         DRIVER(err, cuStreamSynchronize, q->stream));
+}
+
 static bool set_up(cuda_queue *q, arena *memory, pirun_error *err)
 {
     const cuda_device *d = q->prepared->device;
@@ -27,6 +34,8 @@ static bool set_up(cuda_queue *q, arena *memory, pirun_error *err)
         return false;
     q->staging = cuda_allocate_pinned(d, layout->io_floats * sizeof(float), memory, err);
     if (!q->staging || !arena_defer(memory, free_recordings, q, err) || !cuda_open_stream(d, memory, &q->stream, err))
+        return false;
+    if (!clear_arrivals(q, sizes[SCRATCH_ARRIVALS], err))
         return false;
     return !q->replay || atomic_load(q->prepared->is_warm) || cuda_warm_products(q, err);
 }

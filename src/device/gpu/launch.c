@@ -4,6 +4,7 @@
 
 _Static_assert((int)GPU_VARIABLES == GRAPH_VARIABLES && (int)GPU_OPERANDS == NODE_MAX_INPUTS, "as in arguments.cl");
 _Static_assert((int)SLOT_SEGMENTS == ATTENTION_SEGMENTS && (int)SLOT_MASK == ATTENTION_MASK, "as in arguments.cl");
+_Static_assert((int)SLOT_X_GAIN == LINEAR_NORM_GAIN && (int)SLOT_ANGLES == LINEAR_ANGLES, "as in arguments.cl");
 
 /* Half of an int's range, which leaves room for the tiles that hang over a value's end. */
 #define MAX_FLOATS ((size_t)1 << 30)
@@ -24,6 +25,7 @@ static gpu_view view_for_kernel(view v)
                      .offset = (int)v.offset,
                      .stride = v.stride,
                      .cols = v.cols,
+                     .is_narrow = v.type == DTYPE_BF16,
                      .rows = v.rows.fixed};
     memcpy(made.rows_per, v.rows.per, sizeof made.rows_per);
     return made;

@@ -27,11 +27,15 @@ FUNCTION float group_sum(float value, LOCAL float *shares)
     return total;
 }
 
+FUNCTION float scale_for_squares(float sum, int cols, float epsilon)
+{
+    return 1.0f / sqrt(sum / (float)cols + epsilon) + 0.0f * sum; /* NaN if the sum overflowed, not a row of zeros */
+}
+
 /* `squares` is this thread's share of the row's. */
 FUNCTION float norm_scale(float squares, int cols, float epsilon, LOCAL float *shares)
 {
-    float sum = group_sum(squares, shares);
-    return 1.0f / sqrt(sum / (float)cols + epsilon) + 0.0f * sum; /* NaN if the sum overflowed, not a row of zeros */
+    return scale_for_squares(group_sum(squares, shares), cols, epsilon);
 }
 
 FUNCTION void scale_row(PARAMETERS, float mean, LOCAL float *shares)
@@ -68,7 +72,8 @@ KERNEL pirun_layer_norm(PARAMETERS)
 }
 #endif
 
-FUNCTION void rope_chunk(PARAMETERS)
+#if !defined SELECTED || defined WITH_pirun_rope
+KERNEL pirun_rope(PARAMETERS)
 {
     if (GROUP_X >= OUTPUT_ROWS)
         return;
@@ -79,12 +84,6 @@ FUNCTION void rope_chunk(PARAMETERS)
         float partner = place < pairs ? -x[i + pairs] : x[i - pairs];
         OUTPUT_ROW(GROUP_X)[i] = x[i] * cosines[pair] + partner * sines[pair];
     }
-}
-
-#if !defined SELECTED || defined WITH_pirun_rope
-KERNEL pirun_rope(PARAMETERS)
-{
-    rope_chunk(work, constants, a);
 }
 #endif
 

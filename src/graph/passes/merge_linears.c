@@ -51,23 +51,34 @@ static node *merge(graph *g, const group *siblings, node *x)
     return merged;
 }
 
+typedef struct {
+    group **group_of; /* by node id */
+    const pass_target *target;
+} merger;
+
+/* A value that is read many times over (a cached V) gets a compact copy, which lets the whole product go; but not where
+ * the cached K will stay in that product too (see fuse_rope.c). A watcher sees only what a kernel writes. */
+static bool needs_own_copy(const node *n, const pass_target *target)
+{
+    bool keeps_keys = target->accepts_bf16_form && target->precision_of(target->user, n) == PRECISION_BF16;
+    return n->tap || (n->uses > 2 && !keeps_keys);
+}
+
 static node *visit(graph *g, node *n, void *state)
 {
-    group *siblings = ((group **)state)[n->id];
+    const merger *m = state;
+    group *siblings = m->group_of[n->id];
     if (!siblings || siblings->count < 2)
         return NULL;
     if (!siblings->merged)
         siblings->merged = merge(g, siblings, n->in[0]);
     siblings->next_col += n->cols;
     node *slice = graph_slice_cols(g, siblings->merged, siblings->next_col - n->cols, n->cols);
-    /* A value that is read many times over (a cached V) gets a compact copy, which lets the whole product go. So does
-     * one that is shown to a watcher, who sees only what a kernel writes. */
-    return n->uses > 2 || n->tap ? graph_mul(g, slice, graph_filled(g, n->cols, 1)) : slice;
+    return needs_own_copy(n, m->target) ? graph_mul(g, slice, graph_filled(g, n->cols, 1)) : slice;
 }
 
 void merge_linears(graph *g, const pass_target *target)
 {
-    (void)target;
     group *readers_of = graph_alloc(g, (size_t)g->count, sizeof *readers_of);
     group **group_of = graph_alloc(g, (size_t)g->count, sizeof(group *));
     if (!readers_of || !group_of)
@@ -79,5 +90,5 @@ void merge_linears(graph *g, const pass_target *target)
             group_of[i]->members[group_of[i]->count++] = n;
         }
     }
-    graph_rewrite(g, visit, group_of);
+    graph_rewrite(g, visit, &(merger){group_of, target});
 }
