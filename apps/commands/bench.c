@@ -118,6 +118,9 @@ static cJSON *summarize(const loaded_policy *loaded, const made_up_observation *
     cJSON *stages = cJSON_AddObjectToObject(result, "stages");
     for (int i = 0; i < s->stage_count; i++)
         add_summary(cJSON_AddObjectToObject(stages, s->stage_names[i]), s->stage_ms[i], s->runs);
+    const cJSON *call = value_at(loaded->description, "typical_call");
+    if (call)
+        cJSON_AddItemToObject(result, "typical_call", cJSON_Duplicate(call, true));
     add_time(result, "load_ms", loaded->load_ms);
     cJSON_AddNumberToObject(result, "peak_memory_bytes", (double)platform_peak_memory());
     return result;
@@ -140,6 +143,8 @@ static void print_summary(const cJSON *r)
     say("Runs         %.0f, after %.0f to warm up\n", number_at(r, "runs"), number_at(r, "warmup"));
     say("Throughput   %.4g chunks a second; a batch of %.0f takes %.2f ms\n", number_at(r, "chunks_per_second"),
         number_at(work, "batch"), number_at(r, "median_ms"));
+    if (value_at(r, "typical_call"))
+        say("Typical call %s\n", typical_call_text(r).s);
     say("Load time    %.2f s\n", number_at(r, "load_ms") / 1e3);
     say("Peak memory  %s\n\n", size_text(number_at(r, "peak_memory_bytes")).s);
     say("%-12s %10s %10s %10s %10s\n", "ms", "median", "p90", "p99", "max");

@@ -170,10 +170,7 @@ static void print_running(const cJSON *d)
                                                is_true_at(d, "replay") ? ", with recorded launches" : "")
                                        .s);
     if (value_at(d, "typical_call"))
-        print_fact(number_at(d, "typical_call.requests") > 1 ? "A full batch" : "A call",
-                   text_format("%.0f launches, which read and write %s", number_at(d, "typical_call.launches"),
-                               size_text(number_at(d, "typical_call.traffic_bytes")).s)
-                       .s);
+        print_fact("Typical call", typical_call_text(d).s);
     text resolved = {""};
     const cJSON *options = value_at(d, "options"), *placement = value_at(d, "placement"), *item;
     cJSON_ArrayForEach (item, options)

@@ -202,6 +202,7 @@ def test_a_second_gpu(pirun):
     run_demo(pirun, "--strict", on="devices=2", device="cuda:1")
     timed = pirun.json("bench", "demo", "--device=cuda:1", "--runs=1", "--warmup=0", env=emulated("devices=2"))
     assert timed["device"]["name"] == "cuda:1"
+    assert timed["typical_call"]["launches"] > 0
 
 
 @pytest.mark.parametrize(
