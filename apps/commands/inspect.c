@@ -169,6 +169,8 @@ static void print_running(const cJSON *d)
         print_fact("Compile mode", text_format("%s%s", string_at(d, "compile_mode"),
                                                is_true_at(d, "replay") ? ", with recorded launches" : "")
                                        .s);
+    if (value_at(d, "typical_call"))
+        print_fact("Typical call", typical_call_text(d).s);
     text resolved = {""};
     const cJSON *options = value_at(d, "options"), *placement = value_at(d, "placement"), *item;
     cJSON_ArrayForEach (item, options)
