@@ -62,6 +62,7 @@ def test_a_gpu_is_checked_in_its_default_precision_first(check):
     assert re.findall(r"cuda:0 (\w+) default: 1 of 1 pass", done.stdout) == ["bf16", "f32"]
     rows = re.findall(r"\| cuda:0 \(Emulated GPU 0\) \| (\w+) \| [\d.]+ \| \d\.\de-\d+ \|", done.stdout)
     assert rows == ["bf16", "f32"]
+    assert re.search(r"bf16 timing: .* launches [1-9]\d*, traffic_bytes [1-9]\d*,", done.stdout)
 
 
 @needs_double
@@ -77,7 +78,6 @@ def test_a_hang_a_crash_and_wrong_actions_each_cost_one_result(check, faulty):
         "*rtc-zeros*precision=f32*": "exec sleep 600",
         "*rtc-ones*precision=f32*": "kill -SEGV $$",
         "infer*/smolvla/*precision=f32*mode=default*": editing('r["actions"][7][2] += 1'),
-        "bench*": editing("r.update(launches=1234, traffic_bytes=5678)"),
     }
     done = check(*ON_CPU, "--timeout=4", env=faulty(faults))
     assert (done.returncode, done.stderr) == (1, "3 failed\n"), done.stdout
@@ -85,7 +85,6 @@ def test_a_hang_a_crash_and_wrong_actions_each_cost_one_result(check, faulty):
     assert "rtc-ones-short: FAILED: exit status -11" in done.stdout
     assert "cpu f32 default: 1 of 3 pass" in done.stdout
     assert re.search(r"\| f32 \| [\d.]+ \| FAILED \|", done.stdout)
-    assert "launches 1234, traffic_bytes 5678" in done.stdout
 
 
 def test_the_time_limit_ends_the_run_and_what_was_left_is_named(check, faulty):

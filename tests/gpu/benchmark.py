@@ -59,12 +59,13 @@ class Model:
 
 def describe(result: dict[str, Any]) -> str:
     """The result of `pirun bench`."""
+    call = result.get("typical_call", {})  # only CUDA has it
     facts = [
         f"{result['median_ms']:.2f} ms per chunk",
         f"{result['min_ms']:.2f} to {result['max_ms']:.2f} in {result['runs']} runs",
         f"{result['workload']['median_tokens']:g} tokens",
         f"loaded in {result['load_ms'] / 1e3:.1f} s",
-        *(f"{key} {result[key]}" for key in ("launches", "traffic_bytes") if key in result),
+        *(f"{key} {call[key]}" for key in ("launches", "traffic_bytes") if call),
         *(f"{stage} {times['median_ms']:.2f} ms" for stage, times in result["stages"].items()),
     ]
     return ", ".join(facts)
