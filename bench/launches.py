@@ -35,7 +35,9 @@ def write_hollow(folder: Path, name: str) -> None:
 
 
 def typical_call(program: Path, model: Path, flags: list[str]) -> Any:
-    done = subprocess.run([program, "inspect", model, "--json", "--strict", *flags], stdout=subprocess.PIPE, check=False)
+    done = subprocess.run(
+        [program, "inspect", model, "--json", "--strict", *flags], stdout=subprocess.PIPE, check=False
+    )
     if done.returncode != 0:
         sys.exit(done.returncode)
     return json.loads(done.stdout)["typical_call"]

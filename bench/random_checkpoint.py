@@ -168,11 +168,11 @@ def draw(weight: Weight, dtype: str, seed: int) -> Iterator[NDArray[Any]]:
         yield table.take(bits.random_raw((count + 3) // 4).view(np.uint16)[:count], mode="wrap")
 
 
-def write_weights(folder: Path, weights: Iterable[tuple[Weight, str]], seed: int) -> None:
-    """Each weight comes with the type to store it in."""
+def write_weights(folder: Path, weights: Iterable[tuple[Weight, str]], seed: int, hollow: bool) -> None:
+    """Each weight comes with the type to store it in. A hollow file has only zeros, and takes no room on the disk."""
     tensors = {}
     for weight, dtype in weights:
-        pieces = draw(weight, dtype, seed) if weight.std else ()
+        pieces = draw(weight, dtype, seed) if weight.std and not hollow else ()
         tensors[weight.name] = tensor_file.Pending(dtype, weight.shape, pieces)
     tensor_file.write(folder / "model.safetensors", tensors)
 
@@ -276,11 +276,11 @@ def write_settings(folder: Path, policy: Policy, settings: dict[str, Any]) -> No
         (folder / f"{name}.json").write_text(json.dumps({"name": name, "steps": steps}, indent=2))
 
 
-def write_checkpoint(folder: Path, policy: Policy) -> None:
+def write_checkpoint(folder: Path, policy: Policy, hollow: bool = False) -> None:
     write_tokenizer(folder / "tokenizer", policy.sizes.vocabulary)
     write_settings(folder, policy, config(policy))
     weights = [(weight, policy.dtype if weight.in_gemma else policy.other_dtype) for weight in all_weights(policy)]
-    write_weights(folder, weights, policy.seed)
+    write_weights(folder, weights, policy.seed, hollow)
 
 
 def main() -> None:

@@ -105,13 +105,13 @@ def backbone_config(sizes: Sizes) -> dict[str, Any]:
     }
 
 
-def write_checkpoint(folder: Path, sizes: Sizes, seed: int = 0) -> None:
+def write_checkpoint(folder: Path, sizes: Sizes, seed: int = 0, hollow: bool = False) -> None:
     policy = Policy(sizes, "smolvla", state_mode="MEAN_STD", action_mode="MEAN_STD", seed=seed)
     random_checkpoint.write_tokenizer(folder / "tokenizer", sizes.vocabulary, TOKENIZER)
     random_checkpoint.write_settings(folder, policy, config(policy))
     (folder / "backbone").mkdir(exist_ok=True)
     (folder / "backbone/config.json").write_text(json.dumps(backbone_config(sizes), indent=2))
-    random_checkpoint.write_weights(folder, all_weights(sizes), seed)
+    random_checkpoint.write_weights(folder, all_weights(sizes), seed, hollow)
 
 
 def main() -> None:

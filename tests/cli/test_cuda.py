@@ -2,12 +2,15 @@
 
 import ctypes
 import json
+import os
 import shutil
+import subprocess
+import sys
 from itertools import cycle, product
 from pathlib import Path
 
 import pytest
-from harness import CASES, FIXTURES, FULL, ROOT, Case, cases, find_case
+from harness import CASES, FIXTURES, FULL, PROGRAM, ROOT, SANITIZED, Case, cases, find_case
 from harness.checkpoints import Checkpoint
 from harness.cuda import DOUBLE, counts, emulated, needs_double
 from random_checkpoint import Sizes, Tower
@@ -93,6 +96,16 @@ def test_an_expert_layer_takes_few_launches(pirun):
 
     layers = pirun.json("inspect", DEMO, "--device=cpu")["network"]["towers"][-1]["layers"]
     assert launches(3) - launches(2) <= 5 * layers + 14  # the rest is the step's own work
+
+
+@pytest.mark.skipif(SANITIZED, reason="it adds no C code to what the other tests run")
+def test_a_full_size_call_takes_at_most_1500_launches():
+    command = [sys.executable, ROOT / "bench/launches.py", f"--pirun={PROGRAM}", "--policy=pi05", "--setting=bf16"]
+    env = os.environ | {"PIRUN_CUDA_LIBRARIES": str(DOUBLE)}
+    table = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
+    launches, gigabytes = map(float, table.splitlines()[-1].split("|")[3:5])
+    assert 5 * 18 * 10 < launches <= 1500
+    assert gigabytes > 10 * 0.6 + 4  # the expert's weights at each step, and the others' once
 
 
 def test_tuning_tries_the_candidates_once(pirun, tmp_path):
