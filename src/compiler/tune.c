@@ -20,6 +20,7 @@ typedef struct {
     int *members;
     int count, next; /* members take turns, so that weights come from memory as they do in a call */
     int variants;
+    double cost; /* the multiply-adds of all its members */
 } group;
 
 typedef struct {
@@ -33,6 +34,20 @@ typedef struct {
     execution *execution;
     double deadline;
 } tuner;
+
+static double multiply_adds(const node *n, const int *variables)
+{
+    double rows = extent_value(n->rows, variables);
+    if (n->op == OP_LINEAR)
+        return rows * n->weights->rows * n->weights->cols;
+    if (n->op != OP_ATTENTION)
+        return rows * n->cols;
+    double keys = extent_value(n->in[ATTENTION_K]->rows, variables);
+    if (n->in[ATTENTION_PAST_K])
+        keys += extent_value(n->in[ATTENTION_PAST_K]->rows, variables);
+    double segments = fmax(1, extent_value(n->in[ATTENTION_SEGMENTS]->rows, variables));
+    return 2 * rows * n->cols * keys / segments;
+}
 
 static bool add_to_group(tuner *t, int index, pirun_error *err)
 {
@@ -49,17 +64,20 @@ static bool add_to_group(tuner *t, int index, pirun_error *err)
         t->groups[t->group_count++] = (group){shape, .variants = MIN(variants, MAX_VARIANTS)};
     }
     group *g = &t->groups[at];
+    g->cost += multiply_adds(n, t->x->plan.graph->typical);
     g->members = arena_grow(&t->memory, g->members, (size_t)g->count, sizeof *g->members, err);
     if (g->members)
         g->members[g->count++] = index;
     return g->members != NULL;
 }
 
-/* Tuning a group costs the same however many members it has, and gains in proportion to them. */
-static int most_members_first(const void *a, const void *b)
+/* The time may not last for all groups, and tuning one gains in proportion to its share of a call. */
+static int costliest_first(const void *a, const void *b)
 {
     const group *first = a, *second = b;
-    return first->count != second->count ? second->count - first->count : first->members[0] - second->members[0];
+    if (first->cost != second->cost)
+        return first->cost > second->cost ? -1 : 1;
+    return first->members[0] - second->members[0];
 }
 
 static bool find_groups(tuner *t, pirun_error *err)
@@ -71,7 +89,7 @@ static bool find_groups(tuner *t, pirun_error *err)
             return false;
     }
     if (t->group_count > 0)
-        qsort(t->groups, (size_t)t->group_count, sizeof *t->groups, most_members_first);
+        qsort(t->groups, (size_t)t->group_count, sizeof *t->groups, costliest_first);
     return true;
 }
 
