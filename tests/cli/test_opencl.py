@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import FULL, cases, find_case
+from harness import FULL, SANITIZED, Checkpoint, Sizes, Tower, action_error, cases, find_case
 
 MODES = ["none", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 OPERATIONS = ["gather", "concat", "linear", "layer_norm", "rms_norm", "rope", "attention", "add", "mul", "gelu", "silu"]
@@ -41,6 +41,19 @@ def test_every_mode_conforms_without_fallback(pirun, opencl, case):
     fused = [json.loads(runs[mode].stdout)["actions"] for mode in MODES[1:]]
     for actions in fused[1:]:  # neither replay nor tuning changes a bit
         np.testing.assert_array_equal(actions, fused[0])
+
+
+@pytest.mark.skipif(SANITIZED, reason="test_opencl_tilings runs the same C code")
+def test_an_expert_with_a_split_depth_agrees_with_the_cpu_and_keeps_its_bits(pirun, opencl, tmp_path):
+    sizes = Sizes(Tower(1, 32, 32), Tower(2, 16, 16), Tower(2, 16, 540), 4)
+    checkpoint = Checkpoint.random(tmp_path / "policy", sizes, dtype="F32", horizon=20, steps=2)
+    flags = [checkpoint, *checkpoint.observe().save(tmp_path), "--strict"]
+    plain, tuned = (
+        pirun.json("infer", *flags, opencl, f"--compile-mode={mode}") for mode in ("default", "max-autotune")
+    )
+    assert tuned["actions"] == plain["actions"]
+    expected = pirun.json("infer", *flags, "--device=cpu")
+    assert action_error(np.array(plain["actions"]), np.array(expected["actions"])) < 1e-5
 
 
 def test_the_demos_episodes_succeed(pirun, opencl):

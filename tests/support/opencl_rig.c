@@ -93,13 +93,21 @@ static void close_pool(void *threads)
     pool_close(threads);
 }
 
+static void keep_message(void *user, pirun_log_level level, const char *message)
+{
+    opencl_rig *rig = user;
+    rig->notes += level == PIRUN_LOG_INFO;
+    rig->warnings += level == PIRUN_LOG_WARNING;
+    rig->last_message = text_format("%s", message);
+}
+
 bool rig_open(opencl_rig *rig, const char *cache_folder, const char *build_options, pirun_error *err)
 {
-    *rig = (opencl_rig){0};
+    *rig = (opencl_rig){.log = {keep_message, rig}};
     build_network(&rig->network);
     rig->cache = cache_at(cache_folder ? cache_folder : shared_folder("opencl-cache").s, &rig->log);
     option_choice choice = {"opencl.build_options", build_options};
-    device_settings settings = {&rig->options, pool_open(1, err), &rig->cache, &rig->log};
+    device_settings settings = {&rig->options, pool_open(1, err), &rig->cache, &rig->log, .strict = true};
     return settings.threads && arena_defer(&rig->memory, close_pool, settings.threads, err) &&
            graph_ok(&rig->network, err) &&
            options_resolve(&OPENCL_BACKEND, BACKENDS, &choice, 1, &rig->log, &rig->options, err) &&
@@ -169,9 +177,16 @@ void check_network(opencl_rig *rig, int variant, bool replay, const int (*variab
     }
 }
 
-void check_ragged_shape(opencl_rig *rig, int index, int scale)
+void check_shape(opencl_rig *rig, const node_shape *shape)
 {
     pirun_error err;
+    assert_ok(probe_run(shape, rig->device, rig->reference, &err) || fail_in(&err, "%s", shape_text(shape).s));
+    if (rig->notes > 0)
+        fail_msg("%s: %s", shape_text(shape).s, rig->last_message.s);
+}
+
+void check_ragged_shape(opencl_rig *rig, int index, int scale)
+{
     node_shape shape = ragged_shape(index, scale, PRECISION_F32);
-    assert_ok(probe_run(&shape, rig->device, rig->reference, &err) || fail_in(&err, "%s", shape_text(&shape).s));
+    check_shape(rig, &shape);
 }

@@ -7,6 +7,8 @@
 typedef struct {
     arena memory;
     logger log;
+    int notes, warnings; /* that it has logged */
+    text last_message;
     option_set options;
     cache cache;
     device *device, *reference;
@@ -21,7 +23,8 @@ void skip_without_opencl(void);
 /* Whether PIRUN_TEST_FULL is 1. */
 bool whole_sweeps(void);
 
-/* Opens the first device. A NULL `cache_folder` is the one that tests share. Close the rig even if this fails. */
+/* Opens the first device, strictly. A NULL `cache_folder` is the one that tests share. Close the rig even if this
+ * fails. */
 bool rig_open(opencl_rig *rig, const char *cache_folder, const char *build_options, pirun_error *err);
 void rig_close(opencl_rig *rig);
 
@@ -36,5 +39,6 @@ bool network_run(execution *e, int seed, const int *variables, float *result, pi
 /* Asserts that a variant agrees with the reference at these variables, which one execution takes in turn. */
 void check_network(opencl_rig *rig, int variant, bool replay, const int (*variables)[GRAPH_VARIABLES], int count);
 
-/* Asserts the same of every variant of a kernel. */
+/* Asserts the same of every variant of a kernel, and that none was dropped. */
+void check_shape(opencl_rig *rig, const node_shape *shape);
 void check_ragged_shape(opencl_rig *rig, int index, int scale);

@@ -17,6 +17,7 @@ static void declarations_match_the_standard_headers(void **state)
     assert_true(__builtin_types_compatible_p(__typeof__(&(name)), __typeof__(opencl.name)));
     OPENCL_CONSTANTS(SAME_VALUE)
     OPENCL_ERRORS(SAME_VALUE)
+    assert_int_equal(OPENCL_ALL_DEVICE_TYPES, CL_DEVICE_TYPE_ALL);
     OPENCL_FUNCTIONS(SAME_TYPE)
 #else
     print_message("skipped: the OpenCL headers are not installed\n");

@@ -1,184 +1,7 @@
-/* The back end against a driver that fails or has other limits. Wrappers take the place of the real functions. */
+/* The back end against a driver that fails or has other limits. */
 #include "support/check.h"
+#include "support/opencl_driver.h"
 #include "support/opencl_rig.h"
-
-#include "device/opencl/opencl.h"
-
-static opencl_api real;
-
-static struct {
-    const char *failing; /* this function fails... */
-    int after;           /* ...once, after this many calls */
-    int32_t event_status;
-    size_t kernel_limit;
-    uint32_t changed_query; /* a device gives `answer` to it */
-    bytes answer;
-    int live_objects, source_builds, arguments_set, uploads, downloads;
-} driver;
-
-static bool fails(const char *function)
-{
-    return driver.failing && text_equal(driver.failing, function) && driver.after-- == 0;
-}
-
-#define FAILS_OR(name, ...) (fails(#name) ? CL_OUT_OF_RESOURCES : real.name(__VA_ARGS__))
-#define CREATES(name, ...) \
-    (fails(#name) ? (*status = CL_OUT_OF_RESOURCES, NULL) : (driver.live_objects++, real.name(__VA_ARGS__, status)))
-
-static cl_context create_context(const intptr_t *properties, uint32_t count, const cl_device_id *ids,
-                                 opencl_context_callback *notify, void *user, int32_t *status)
-{
-    return CREATES(clCreateContext, properties, count, ids, notify, user);
-}
-
-static cl_command_queue create_queue(cl_context context, cl_device_id id, uint64_t properties, int32_t *status)
-{
-    return CREATES(clCreateCommandQueue, context, id, properties);
-}
-
-static cl_mem create_buffer(cl_context context, uint64_t flags, size_t size, void *host, int32_t *status)
-{
-    return CREATES(clCreateBuffer, context, flags, size, host);
-}
-
-static cl_kernel create_kernel(cl_program program, const char *name, int32_t *status)
-{
-    return CREATES(clCreateKernel, program, name);
-}
-
-static cl_program from_source(cl_context context, uint32_t count, const char **parts, const size_t *sizes,
-                              int32_t *status)
-{
-    driver.source_builds++;
-    return CREATES(clCreateProgramWithSource, context, count, parts, sizes);
-}
-
-static cl_program from_binary(cl_context context, uint32_t count, const cl_device_id *ids, const size_t *sizes,
-                              const unsigned char **binaries, int32_t *statuses, int32_t *status)
-{
-    return CREATES(clCreateProgramWithBinary, context, count, ids, sizes, binaries, statuses);
-}
-
-static int32_t build(cl_program program, uint32_t count, const cl_device_id *ids, const char *options,
-                     opencl_build_callback *notify, void *user)
-{
-    return FAILS_OR(clBuildProgram, program, count, ids, options, notify, user);
-}
-
-static int32_t device_query(cl_device_id id, uint32_t what, size_t size, void *value, size_t *used)
-{
-    if (what != driver.changed_query)
-        return FAILS_OR(clGetDeviceInfo, id, what, size, value, used);
-    memcpy(value, driver.answer.data, driver.answer.size);
-    return CL_SUCCESS;
-}
-
-static int32_t kernel_query(cl_kernel kernel, cl_device_id id, uint32_t what, size_t size, void *value, size_t *used)
-{
-    if (what != CL_KERNEL_WORK_GROUP_SIZE || !driver.kernel_limit)
-        return FAILS_OR(clGetKernelWorkGroupInfo, kernel, id, what, size, value, used);
-    *(size_t *)value = driver.kernel_limit;
-    return CL_SUCCESS;
-}
-
-static int32_t event_query(cl_event event, uint32_t what, size_t size, void *value, size_t *used)
-{
-    *(int32_t *)value = driver.event_status;
-    return driver.event_status ? CL_SUCCESS : FAILS_OR(clGetEventInfo, event, what, size, value, used);
-}
-
-static int32_t set_argument(cl_kernel kernel, uint32_t index, size_t size, const void *value)
-{
-    driver.arguments_set++;
-    return FAILS_OR(clSetKernelArg, kernel, index, size, value);
-}
-
-static int32_t count_event(int32_t status, const cl_event *event)
-{
-    driver.live_objects += status == CL_SUCCESS && event;
-    return status;
-}
-
-static int32_t run_kernel(cl_command_queue q, cl_kernel kernel, uint32_t rank, const size_t *offset,
-                          const size_t *global, const size_t *local, uint32_t waits, const cl_event *list,
-                          cl_event *event)
-{
-    if (driver.kernel_limit && local[0] > driver.kernel_limit)
-        return CL_INVALID_WORK_GROUP_SIZE;
-    return count_event(FAILS_OR(clEnqueueNDRangeKernel, q, kernel, rank, offset, global, local, waits, list, event),
-                       event);
-}
-
-static int32_t upload(cl_command_queue q, cl_mem buffer, uint32_t block, size_t start, size_t size, const void *from,
-                      uint32_t waits, const cl_event *list, cl_event *event)
-{
-    driver.uploads++;
-    return count_event(FAILS_OR(clEnqueueWriteBuffer, q, buffer, block, start, size, from, waits, list, event), event);
-}
-
-static int32_t download(cl_command_queue q, cl_mem buffer, uint32_t block, size_t start, size_t size, void *into,
-                        uint32_t waits, const cl_event *list, cl_event *event)
-{
-    driver.downloads++;
-    return count_event(FAILS_OR(clEnqueueReadBuffer, q, buffer, block, start, size, into, waits, list, event), event);
-}
-
-static int32_t fill(cl_command_queue q, cl_mem buffer, const void *pattern, size_t pattern_size, size_t start,
-                    size_t size, uint32_t waits, const cl_event *list, cl_event *event)
-{
-    return FAILS_OR(clEnqueueFillBuffer, q, buffer, pattern, pattern_size, start, size, waits, list, event);
-}
-
-static int32_t finish(cl_command_queue q)
-{
-    int32_t status = real.clFinish(q);
-    return fails("clFinish") ? CL_OUT_OF_RESOURCES : status;
-}
-
-#define COUNTED_RELEASE(name, type)            \
-    static int32_t counted_##name(type object) \
-    {                                          \
-        driver.live_objects--;                 \
-        return real.name(object);              \
-    }
-COUNTED_RELEASE(clReleaseContext, cl_context)
-COUNTED_RELEASE(clReleaseCommandQueue, cl_command_queue)
-COUNTED_RELEASE(clReleaseMemObject, cl_mem)
-COUNTED_RELEASE(clReleaseProgram, cl_program)
-COUNTED_RELEASE(clReleaseKernel, cl_kernel)
-COUNTED_RELEASE(clReleaseEvent, cl_event)
-
-static void wrap_driver(void **state)
-{
-    (void)state;
-    memset(&driver, 0, sizeof driver);
-    skip_without_opencl();
-    if (real.clFinish)
-        return;
-    real = opencl;
-    opencl.clCreateContext = create_context;
-    opencl.clCreateCommandQueue = create_queue;
-    opencl.clCreateBuffer = create_buffer;
-    opencl.clCreateKernel = create_kernel;
-    opencl.clCreateProgramWithSource = from_source;
-    opencl.clCreateProgramWithBinary = from_binary;
-    opencl.clBuildProgram = build;
-    opencl.clGetDeviceInfo = device_query;
-    opencl.clGetKernelWorkGroupInfo = kernel_query;
-    opencl.clGetEventInfo = event_query;
-    opencl.clSetKernelArg = set_argument;
-    opencl.clEnqueueNDRangeKernel = run_kernel;
-    opencl.clEnqueueWriteBuffer = upload;
-    opencl.clEnqueueReadBuffer = download;
-    opencl.clEnqueueFillBuffer = fill;
-    opencl.clFinish = finish;
-    opencl.clReleaseContext = counted_clReleaseContext;
-    opencl.clReleaseCommandQueue = counted_clReleaseCommandQueue;
-    opencl.clReleaseMemObject = counted_clReleaseMemObject;
-    opencl.clReleaseProgram = counted_clReleaseProgram;
-    opencl.clReleaseKernel = counted_clReleaseKernel;
-    opencl.clReleaseEvent = counted_clReleaseEvent;
-}
 
 static const int VARIABLES[1][GRAPH_VARIABLES] = {{9, 1}};
 
@@ -206,7 +29,7 @@ static void any_failure_is_named_and_leaks_nothing(void **state)
                                      "clCreateBuffer",      "clGetKernelWorkGroupInfo", "clCreateCommandQueue",
                                      "clEnqueueFillBuffer", "clEnqueueWriteBuffer",     "clSetKernelArg",
                                      "clEnqueueReadBuffer", "clEnqueueNDRangeKernel",   "clFinish",
-                                     "clGetEventInfo"};
+                                     "clGetEventInfo",      "clGetPlatformInfo"};
     pirun_error err;
     float expected[NETWORK_FLOATS], got[NETWORK_FLOATS];
     assert_ok(whole_life(false, expected, &err));
@@ -233,6 +56,22 @@ static void abandoned_work_is_an_error(void **state)
     driver.event_status = CL_DEVICE_NOT_AVAILABLE;
     assert_fails_with(whole_life(true, result, &err), "CL_DEVICE_NOT_AVAILABLE (-2); the device may have been lost");
     assert_int_equal(err.code, PIRUN_DEVICE_ERROR);
+}
+
+static void work_that_outlasts_clfinish_is_waited_for(void **state)
+{
+    wrap_driver(state);
+    pirun_error err;
+    opencl_rig rig;
+    assert_ok(rig_open(&rig, NULL, "", &err));
+    driver.completes_late = true;
+    check_network(&rig, 0, true, VARIABLES, 1);
+    driver.completes_late = false;
+    rig_close(&rig);
+
+    float result[NETWORK_FLOATS];
+    driver.event_status = EVENT_SUBMITTED;
+    assert_fails_with(whole_life(true, result, &err), "clWaitForEvents returned with work still queued");
 }
 
 static void a_call_copies_once_each_way_and_replay_sets_no_arguments(void **state)
@@ -264,12 +103,6 @@ static int builds_for_add(const char *cache_folder, const char *build_options)
     return driver.source_builds;
 }
 
-static void answer(uint32_t what, const void *value, size_t size)
-{
-    driver.changed_query = what;
-    driver.answer = (bytes){value, size};
-}
-
 static void programs_are_cached_and_rebuilt_when_need_be(void **state)
 {
     wrap_driver(state);
@@ -277,13 +110,15 @@ static void programs_are_cached_and_rebuilt_when_need_be(void **state)
     assert_int_equal(builds_for_add(folder.s, ""), 1);
     assert_int_equal(builds_for_add(folder.s, ""), 0);
     assert_int_equal(builds_for_add(folder.s, "-DOTHER"), 1);
-    const char *const rejections[] = {"clCreateProgramWithBinary", "clBuildProgram"};
+    const char *const rejections[] = {"clCreateProgramWithBinary", "clBuildProgram", "clCreateKernel"};
     for (int i = 0; i < COUNT_OF(rejections); i++) {
         driver.failing = rejections[i], driver.after = 0;
         assert_int_equal(builds_for_add(folder.s, ""), 1);
     }
     assert_int_equal(builds_for_add(folder.s, ""), 0);
     answer(CL_DRIVER_VERSION, "newer", sizeof "newer");
+    assert_int_equal(builds_for_add(folder.s, ""), 1);
+    answer(CL_PLATFORM_VERSION, "OpenCL 1.2 (Apr 13 2024)", sizeof "OpenCL 1.2 (Apr 13 2024)");
     assert_int_equal(builds_for_add(folder.s, ""), 1);
 }
 
@@ -303,24 +138,20 @@ static void a_failed_build_is_explained_and_tried_once(void **state)
     assert_int_equal(driver.live_objects, 0);
 }
 
-static void count_warning(void *count, pirun_log_level level, const char *message)
-{
-    *(int *)count += level == PIRUN_LOG_WARNING && strstr(message, "with its smaller tiles only");
-}
-
 static void a_tile_that_fails_is_a_warning_unless_strict(void **state)
 {
     wrap_driver(state);
-    for (int strict = 0, warnings = 0; strict < 2; strict++) {
+    for (int strict = 0; strict < 2; strict++) {
         pirun_error err;
         opencl_rig rig;
         assert_ok(rig_open(&rig, NULL, "", &err));
-        rig.log = (logger){count_warning, &warnings};
         rig.device->settings.strict = strict;
-        driver.failing = "clCreateKernel", driver.after = 2;
+        driver.failing = "clGetKernelWorkGroupInfo", driver.after = 4; /* in the second tiling */
         node product = {OP_LINEAR, .weights = &(matrix){.rows = 1, .cols = 1}};
         assert_int_equal(OPENCL_BACKEND.supports(rig.device, &product, &err), !strict);
-        assert_int_equal(warnings, 1);
+        assert_int_equal(rig.warnings, !strict);
+        assert_true(strict || strstr(rig.last_message.s, "without some of its tilings"));
+        assert_true(strict || OPENCL_BACKEND.variants(rig.device, &product) >= 4); /* the later ones stay */
         rig_close(&rig);
     }
 }
@@ -335,8 +166,22 @@ static void kernels_keep_to_their_own_group_limits(void **state)
     for (int i = 0; i < 27; i += 3)
         check_ragged_shape(&rig, i + 2, 4); /* each row kernel */
     check_ragged_shape(&rig, 0, 4);         /* a product */
-    assert_fails_with(rig_load(&rig, rig.device, 0, &err), "needs groups of 128");
     rig_close(&rig);
+}
+
+static void groups_of_32_are_enough(void **state)
+{
+    wrap_driver(state);
+    pirun_error err;
+    opencl_rig rig;
+    driver.kernel_limit = 32;
+    assert_ok(rig_open(&rig, NULL, "", &err));
+    check_network(&rig, 0, false, VARIABLES, 1);
+    rig_close(&rig);
+
+    float result[NETWORK_FLOATS];
+    driver.kernel_limit = 16;
+    assert_fails_with(whole_life(false, result, &err), "needs groups of 32");
 }
 
 static void no_buffer_exceeds_the_devices_largest(void **state)
@@ -378,25 +223,93 @@ static void devices_are_told_apart(void **state)
     assert_fails_with(OPENCL_BACKEND.list(found, &err), "has no compiler");
 }
 
-/* For a GPU of 64 compute units, which wants 16384 threads. */
-static void the_default_tile_fills_the_device(void **state)
+static void all_kinds_of_device_are_asked_for(void **state)
 {
     wrap_driver(state);
     pirun_error err;
-    opencl_rig rig;
-    answer(CL_DEVICE_MAX_COMPUTE_UNITS, &(uint32_t){64}, sizeof(uint32_t));
-    assert_ok(rig_open(&rig, NULL, "", &err) && rig_load(&rig, rig.device, 0, &err));
-    const struct {
-        int rows, cols, tiling;
-    } products[] = {{557, 32768, 3}, {557, 2048, 3}, {50, 8192, 2}, {50, 1024, 0}, {1, 65536, 0}};
-    const opencl_device *d = (const opencl_device *)rig.device;
-    for (int i = 0; i < COUNT_OF(products); i++) {
-        node n = {OP_LINEAR, .weights = &(matrix){.rows = products[i].cols}};
-        launch l = {&n, .out.rows.fixed = products[i].rows};
-        assert_ptr_equal(opencl_kernel_for(d, &l, VARIABLES[0]),
-                         &d->families[FAMILY_LINEAR].kernels[products[i].tiling]);
+    device_info found[BACKEND_MAX_DEVICES];
+    assert_ok(OPENCL_BACKEND.list(found, &err));
+    assert_int_equal(driver.device_types, OPENCL_ALL_DEVICE_TYPES);
+}
+
+static void a_driver_without_devices_does_not_hide_anothers_trouble(void **state)
+{
+    wrap_driver(state);
+    pirun_error err;
+    device_info found[BACKEND_MAX_DEVICES];
+    driver.has_empty_platform = true;
+    answer(CL_DEVICE_AVAILABLE, &(uint32_t){0}, sizeof(uint32_t));
+    assert_fails_with(OPENCL_BACKEND.list(found, &err), "it is not available");
+    assert_null(strstr(err.message, "RUSTICL_ENABLE"));
+}
+
+static opencl_hardware first_hardware(void)
+{
+    pirun_error err;
+    device_info found[BACKEND_MAX_DEVICES];
+    opencl_hardware hardware = {0};
+    assert_ok(OPENCL_BACKEND.list(found, &err) && opencl_find(found, &hardware, &err));
+    return hardware;
+}
+
+static void fma_is_used_only_where_it_is_an_instruction(void **state)
+{
+    wrap_driver(state);
+    kernel_spec specs[FAMILY_MAX_KERNELS];
+    for (int native = 0; native < 2; native++) {
+        uint64_t arithmetic = native ? CL_FP_FMA : CL_FP_FMA - 1;
+        answer(CL_DEVICE_SINGLE_FP_CONFIG, &arithmetic, sizeof arithmetic);
+        opencl_hardware hardware = first_hardware();
+        opencl_list_kernels(&hardware, &(node){.op = OP_ATTENTION}, specs);
+        program_source source = opencl_source_of(&hardware, specs);
+        assert_non_null(strstr(source.flags.s, native ? "-DHAS_FMA=1" : "-DHAS_FMA=0"));
     }
-    rig_close(&rig);
+}
+
+static void subgroups_are_known_by_their_extensions(void **state)
+{
+    wrap_driver(state);
+    const char *const lists[][2] = {{"cl_intel_subgroups_short cl_khr_subgroups cl_intel_subgroups", "CL1.2"},
+                                    {"cl_khr_subgroups cl_khr_fp16", "CL3.0"},
+                                    {"cl_intel_subgroups_short cl_khr_subgroup_shuffle", "none"}};
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        answer(CL_DEVICE_EXTENSIONS, lists[i][0], strlen(lists[i][0]) + 1);
+        const char *language = first_hardware().subgroup_language;
+        assert_string_equal(language ? language : "none", lists[i][1]);
+    }
+}
+
+static void intels_smallest_useful_subgroups_are_asked_for(void **state)
+{
+    wrap_driver(state);
+    memcpy(driver.subgroup_sizes, (size_t[]){32, 2, 16, 64}, sizeof driver.subgroup_sizes);
+    answer(CL_DEVICE_EXTENSIONS, "cl_khr_subgroups", sizeof "cl_khr_subgroups");
+    assert_int_equal(first_hardware().lanes, 0);
+    answer(CL_DEVICE_EXTENSIONS, "cl_intel_required_subgroup_size", sizeof "cl_intel_required_subgroup_size");
+    assert_int_equal(first_hardware().lanes, 16);
+}
+
+/* PoCL 3.1 then claims an extension that its compiler lacks. */
+static void a_product_runs_though_its_subgroups_tile_fails_to_build(void **state)
+{
+    wrap_driver(state);
+    if (first_hardware().subgroup_language) {
+        print_message("skipped: this driver has subgroups\n");
+        skip();
+    }
+    answer(CL_DEVICE_EXTENSIONS, "cl_intel_subgroups", sizeof "cl_intel_subgroups");
+    for (int wanted = 0; wanted < 2; wanted++) {
+        pirun_error err;
+        opencl_rig rig;
+        assert_ok(rig_open(&rig, NULL, "", &err));
+        option_suggest(&rig.options, "opencl.subgroups", wanted ? "true" : "false");
+        rig.device = OPENCL_BACKEND.open(&rig.device->info, &rig.device->settings, &rig.memory, &err);
+        assert_ok(rig.device);
+        rig.device->settings.strict = false;
+        check_shape(&rig, &(node_shape){OP_LINEAR, 3, 5, {3}, {7}});
+        assert_int_equal(rig.warnings, wanted);
+        rig_close(&rig);
+    }
 }
 
 int main(void)
@@ -411,6 +324,13 @@ int main(void)
                                        cmocka_unit_test(kernels_keep_to_their_own_group_limits),
                                        cmocka_unit_test(no_buffer_exceeds_the_devices_largest),
                                        cmocka_unit_test(devices_are_told_apart),
-                                       cmocka_unit_test(the_default_tile_fills_the_device)};
+                                       cmocka_unit_test(work_that_outlasts_clfinish_is_waited_for),
+                                       cmocka_unit_test(groups_of_32_are_enough),
+                                       cmocka_unit_test(all_kinds_of_device_are_asked_for),
+                                       cmocka_unit_test(a_driver_without_devices_does_not_hide_anothers_trouble),
+                                       cmocka_unit_test(fma_is_used_only_where_it_is_an_instruction),
+                                       cmocka_unit_test(subgroups_are_known_by_their_extensions),
+                                       cmocka_unit_test(intels_smallest_useful_subgroups_are_asked_for),
+                                       cmocka_unit_test(a_product_runs_though_its_subgroups_tile_fails_to_build)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

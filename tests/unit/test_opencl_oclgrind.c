@@ -59,9 +59,16 @@ static void every_variant_is_clean(void **state)
 static void the_widest_heads_are_clean(void **state)
 {
     need_simulator(state);
-    pirun_error err;
     node_shape shape = {OP_ATTENTION, 2, 130, {2, 2, 2, 1}, {130, 130, 130, SEGMENT_COLS}, .attr.head_size = 130};
-    assert_ok(probe_run(&shape, rig.device, rig.reference, &err));
+    check_shape(&rig, &shape);
+    assert_string_equal(reports(), "");
+}
+
+/* The last step of 64 terms passes the end of the weights. */
+static void a_split_depth_is_clean(void **state)
+{
+    need_simulator(state);
+    check_shape(&rig, &(node_shape){OP_LINEAR, 3, 5, {3}, {515}});
     assert_string_equal(reports(), "");
 }
 
@@ -96,8 +103,11 @@ static void no_tiling_is_lost_to_the_limits(void **state)
 {
     need_simulator(state);
     const kernel_family *families = ((const opencl_device *)rig.device)->families;
-    for (int i = FAMILY_LINEAR; i < FAMILY_COUNT; i++)
-        assert_int_equal(families[i].count, i < FAMILY_ATTENTION ? 4 : 2);
+    for (int type = 0; type < DTYPE_COUNT; type++)
+        assert_int_equal(families[FAMILY_LINEAR + type].count, 4);
+    assert_int_equal(families[FAMILY_SPLIT_LINEAR + DTYPE_F32].count, 3);
+    for (int width = 0; width < ATTENTION_WIDTHS; width++)
+        assert_int_equal(families[FAMILY_ATTENTION + width].count, 2);
 }
 
 /* Or an empty log would prove nothing. */
@@ -119,10 +129,13 @@ int main(void)
     print_message("skipped: sanitizers slow the simulator, and cannot see into its kernels\n");
     return 0;
 #endif
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_variant_is_clean),        cmocka_unit_test(the_widest_heads_are_clean),
-        cmocka_unit_test(a_replayed_network_is_clean),   cmocka_unit_test(no_tiling_is_lost_to_the_limits),
-        cmocka_unit_test(nothing_uninitialised_is_used), cmocka_unit_test(a_race_is_reported)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_variant_is_clean),
+                                       cmocka_unit_test(the_widest_heads_are_clean),
+                                       cmocka_unit_test(a_split_depth_is_clean),
+                                       cmocka_unit_test(a_replayed_network_is_clean),
+                                       cmocka_unit_test(no_tiling_is_lost_to_the_limits),
+                                       cmocka_unit_test(nothing_uninitialised_is_used),
+                                       cmocka_unit_test(a_race_is_reported)};
     int failed = cmocka_run_group_tests(tests, open_simulator, NULL);
     rig_close(&rig);
     return failed;

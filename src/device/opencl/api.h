@@ -12,36 +12,48 @@ typedef struct _cl_program *cl_program;
 typedef struct _cl_kernel *cl_kernel;
 typedef struct _cl_event *cl_event;
 
-#define OPENCL_CONSTANTS(X)                  \
-    X(CL_SUCCESS, 0)                         \
-    X(CL_COMPLETE, 0)                        \
-    X(CL_DEVICE_TYPE_CPU, 2)                 \
-    X(CL_DEVICE_TYPE_GPU, 4)                 \
-    X(CL_DEVICE_TYPE_ACCELERATOR, 8)         \
-    X(CL_MEM_READ_WRITE, 1)                  \
-    X(CL_MEM_READ_ONLY, 4)                   \
-    X(CL_PLATFORM_NAME, 0x0902)              \
-    X(CL_DEVICE_TYPE, 0x1000)                \
-    X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)   \
-    X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004) \
-    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)  \
-    X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)     \
-    X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)      \
-    X(CL_DEVICE_ENDIAN_LITTLE, 0x1026)       \
-    X(CL_DEVICE_AVAILABLE, 0x1027)           \
-    X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)  \
-    X(CL_DEVICE_NAME, 0x102B)                \
-    X(CL_DEVICE_VENDOR, 0x102C)              \
-    X(CL_DRIVER_VERSION, 0x102D)             \
-    X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035) \
-    X(CL_DEVICE_OPENCL_C_VERSION, 0x103D)    \
-    X(CL_CONTEXT_PLATFORM, 0x1084)           \
-    X(CL_PROGRAM_BINARY_SIZES, 0x1165)       \
-    X(CL_PROGRAM_BINARIES, 0x1166)           \
-    X(CL_PROGRAM_BUILD_LOG, 0x1183)          \
-    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)     \
-    X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)      \
-    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)
+#define OPENCL_CONSTANTS(X)                                 \
+    X(CL_SUCCESS, 0)                                        \
+    X(CL_COMPLETE, 0)                                       \
+    X(CL_DEVICE_TYPE_CPU, 2)                                \
+    X(CL_DEVICE_TYPE_GPU, 4)                                \
+    X(CL_DEVICE_TYPE_ACCELERATOR, 8)                        \
+    X(CL_FP_FMA, 32)                                        \
+    X(CL_MEM_READ_WRITE, 1)                                 \
+    X(CL_MEM_READ_ONLY, 4)                                  \
+    X(CL_PLATFORM_VERSION, 0x0901)                          \
+    X(CL_PLATFORM_NAME, 0x0902)                             \
+    X(CL_DEVICE_TYPE, 0x1000)                               \
+    X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)                  \
+    X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)                \
+    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)                 \
+    X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)                   \
+    X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)                    \
+    X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                     \
+    X(CL_DEVICE_ENDIAN_LITTLE, 0x1026)                      \
+    X(CL_DEVICE_AVAILABLE, 0x1027)                          \
+    X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)                 \
+    X(CL_DEVICE_NAME, 0x102B)                               \
+    X(CL_DEVICE_VENDOR, 0x102C)                             \
+    X(CL_DRIVER_VERSION, 0x102D)                            \
+    X(CL_DEVICE_VERSION, 0x102F)                            \
+    X(CL_DEVICE_EXTENSIONS, 0x1030)                         \
+    X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035)                \
+    X(CL_DEVICE_OPENCL_C_VERSION, 0x103D)                   \
+    X(CL_CONTEXT_PLATFORM, 0x1084)                          \
+    X(CL_PROGRAM_BINARY_SIZES, 0x1165)                      \
+    X(CL_PROGRAM_BINARIES, 0x1166)                          \
+    X(CL_PROGRAM_BUILD_LOG, 0x1183)                         \
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)                    \
+    X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)                     \
+    X(CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, 0x11B3) \
+    X(CL_KERNEL_PRIVATE_MEM_SIZE, 0x11B4)                   \
+    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)            \
+    X(CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0x4108)              \
+    X(CL_KERNEL_SPILL_MEM_SIZE_INTEL, 0x4109)
+
+/* CL_DEVICE_TYPE_ALL, which no enumerator can hold. */
+#define OPENCL_ALL_DEVICE_TYPES 0xFFFFFFFFU
 
 /* Those that the functions below may return. */
 #define OPENCL_ERRORS(X)                                 \
@@ -121,6 +133,7 @@ typedef void opencl_build_callback(cl_program, void *);
       const cl_event *, cl_event *)                                                                               \
     X(int32_t, clFlush, cl_command_queue)                                                                         \
     X(int32_t, clFinish, cl_command_queue)                                                                        \
+    X(int32_t, clWaitForEvents, uint32_t, const cl_event *)                                                       \
     X(int32_t, clGetEventInfo, cl_event, uint32_t, size_t, void *, size_t *)                                      \
     X(int32_t, clReleaseEvent, cl_event)                                                                          \
     X(int32_t, clReleaseKernel, cl_kernel)                                                                        \

@@ -2,16 +2,21 @@
  *
  * The query heads that share a K/V head are stacked as rows, so they share each load of it. A group takes TILE_ROWS of
  * a segment's queries and up to 4 * TILE_VECTORS columns of their results, and goes through the keys KEYS at a time.
- * Tilings differ only in ROWS and VECTORS, which leave the order of every sum alone.
+ * Tilings differ only in DOWN, ROWS and VECTORS, which leave the order of every sum alone.
  */
 
 #define KEYS (4 * ACROSS)
 #define KEY_PITCH (DEPTH_VECTORS + 1) /* odd, so that neighbours' keys are in different banks */
-#define VALUE_KEYS (KEYS / VECTORS)   /* as many as the staging memory holds */
-#define STAGING (KEYS * ACROSS)
+#define VALUE_KEYS (VECTORS > 2 ? 16 : 32) /* whose values are staged at once */
 
-#if TILE_ROWS * DEPTH_VECTORS + KEYS * KEY_PITCH > STAGING
-#error "the queries and keys of a step do not fit"
+/* Queries and keys take turns with values in the same memory. Rusticl 22 counts local memory twice, so the smallest
+ * tiling must do with 16 KB. */
+#define SCORE_STAGING (TILE_ROWS * DEPTH_VECTORS + KEYS * KEY_PITCH)
+#define VALUE_STAGING (VALUE_KEYS * TILE_VECTORS)
+#define STAGING (SCORE_STAGING > VALUE_STAGING ? SCORE_STAGING : VALUE_STAGING)
+
+#if TILE_ROWS * DEPTH_VECTORS % GROUP || KEYS * DEPTH_VECTORS % GROUP || GROUP % TILE_VECTORS
+#error "a step does not divide evenly among the threads"
 #endif
 
 /* The rows of K or V that a segment sees. */
@@ -85,7 +90,10 @@ FUNCTION GLOBAL const float *key_head(const task *t, sequence s, int key)
 
 FUNCTION float add_dot(float4 q, float4 k, float sum)
 {
-    return fma(q.w, k.w, fma(q.z, k.z, fma(q.y, k.y, fma(q.x, k.x, sum))));
+    sum = MULTIPLY_ADD(q.x, k.x, sum);
+    sum = MULTIPLY_ADD(q.y, k.y, sum);
+    sum = MULTIPLY_ADD(q.z, k.z, sum);
+    return MULTIPLY_ADD(q.w, k.w, sum);
 }
 
 /* A thread gets the products of its queries with four keys in a row. Those are staged ACROSS apart. */
@@ -95,29 +103,36 @@ FUNCTION void multiply_keys(const task *t, int first_key, LOCAL float4 *staging,
     UNROLLED (r, ROWS)
         scores[r] = 0.0f;
     int start = 0;
-    ROLLED do {
+    do {
         int vector = THREAD % DEPTH_VECTORS, col = start + 4 * vector;
         UNROLLED (i, TILE_ROWS * DEPTH_VECTORS / GROUP) {
             int place = i * GROUP + THREAD, offset = query_offset(t, place / DEPTH_VECTORS, t->q.stride);
             queries[place] = load4(t->q.values + offset, col, t->head_size);
         }
-        UNROLLED (i, KEYS * DEPTH_VECTORS / GROUP) {
+        ROLLED for (int i = 0; i < KEYS * DEPTH_VECTORS / GROUP; i++) {
             int place = (i * GROUP + THREAD) / DEPTH_VECTORS, key = first_key + place % ACROSS * 4 + place / ACROSS;
             keys[place * KEY_PITCH + vector] = load4(key_head(t, t->k, key), col, t->head_size);
         }
         BARRIER();
-        ROLLED for (int d = 0; d < DEPTH_VECTORS; d++) {
+        ROLLED for (int d = 0; d < vectors_in(DEPTH, t->head_size - start); d++) {
+            LOCAL const float4 *my_keys = keys + (MY_X * KEY_PITCH + d);
+            LOCAL const float4 *my_queries = queries + (MY_Y * DEPTH_VECTORS + d);
             float4 k[4];
             UNROLLED (i, 4)
-                k[i] = keys[(i * ACROSS + MY_X) * KEY_PITCH + d];
+                k[i] = my_keys[i * ACROSS * KEY_PITCH];
             UNROLLED (r, ROWS) {
-                float4 q = queries[(r * DOWN + MY_Y) * DEPTH_VECTORS + d], s = scores[r];
+                float4 q = my_queries[r * DOWN * DEPTH_VECTORS], s = scores[r];
                 scores[r] = (float4)(add_dot(q, k[0], s.x), add_dot(q, k[1], s.y), add_dot(q, k[2], s.z),
                                      add_dot(q, k[3], s.w));
             }
         }
         BARRIER();
     } while ((start += DEPTH) < t->head_size);
+}
+
+FUNCTION float largest_of(float4 values)
+{
+    return fmax(fmax(values.x, values.y), fmax(values.z, values.w));
 }
 
 /* As `select` takes it: all ones if so. */
@@ -130,15 +145,16 @@ FUNCTION void add_values(const task *t, int first_key, LOCAL const float4 *weigh
                          float4 sums[ROWS][VECTORS])
 {
     int start = 0;
-    ROLLED do {
-        ROLLED for (int place = THREAD; place < STAGING; place += GROUP)
-            staging[place] = load4(key_head(t, t->v, first_key + start + place / TILE_VECTORS),
-                                   t->first_col + place % TILE_VECTORS * 4, t->head_size);
+    do {
+        int vectors = vectors_in(VALUE_KEYS, t->keys - first_key - start);
+        int col = t->first_col + THREAD % TILE_VECTORS * 4;
+        ROLLED for (int place = THREAD; place < 4 * vectors * TILE_VECTORS; place += GROUP)
+            staging[place] = load4(key_head(t, t->v, first_key + start + place / TILE_VECTORS), col, t->head_size);
         BARRIER();
-        ROLLED for (int k = 0; k < VALUE_KEYS / 4; k++)
+        ROLLED for (int k = 0; k < vectors; k++)
             add_terms(sums, weights + start / 4 + k, ACROSS, staging + 4 * k * TILE_VECTORS);
         BARRIER();
-    } while ((start += VALUE_KEYS) < KEYS);
+    } while ((start += VALUE_KEYS) < min(KEYS, t->keys - first_key));
 }
 
 TILED_KERNEL pirun_attention(PARAMETERS)
@@ -152,29 +168,29 @@ TILED_KERNEL pirun_attention(PARAMETERS)
     UNROLLED (r, ROWS) {
         largest[r] = -FLT_MAX; /* finite, so that a tile of hidden keys gives zeros and not NaN */
         total[r] = 0.0f;
-        UNROLLED (v, VECTORS)
-            sums[r][v] = 0.0f;
     }
+    clear_sums(sums);
     int first_key = 0;
-    ROLLED do {
+    do {
         multiply_keys(&t, first_key, staging, scores);
         int key = first_key + 4 * MY_X;
         int4 hidden =
             (int4)(is_hidden(&t, key), is_hidden(&t, key + 1), is_hidden(&t, key + 2), is_hidden(&t, key + 3));
+        /* If it is causal, the first stacked query that sees each key. */
+        int4 first_to_see = (key + (int4)(0, 1, 2, 3) - t.k.past.rows) * (a.attr.causal ? t.stack : 0);
         UNROLLED (r, ROWS) {
-            int last_seen = a.attr.causal ? t.k.past.rows + (t.first_query + r * DOWN + MY_Y) / t.stack : t.keys;
-            int4 later = key + (int4)(0, 1, 2, 3) > last_seen;
+            int4 later = first_to_see > t.first_query + r * DOWN + MY_Y;
             float4 s = scores[r] = select(scores[r] * scale, (float4)-INFINITY, hidden | later);
-            shares[r * GROUP + THREAD] = fmax(fmax(s.x, s.y), fmax(s.z, s.w));
+            shares[r * GROUP + THREAD] = largest_of(s);
         }
         BARRIER();
         UNROLLED (r, ROWS) {
             float before = largest[r];
-            UNROLLED (i, ACROSS)
-                largest[r] = fmax(largest[r], shares[r * GROUP + MY_Y * ACROSS + i]);
+            ROLLED for (int i = 0; i < vectors_in(ACROSS, t.keys - first_key); i++)
+                largest[r] = fmax(largest[r], largest_of(vload4(i, shares + r * GROUP + MY_Y * ACROSS)));
             float shrink = exp(before - largest[r]);
             float4 w = weights[r * GROUP + THREAD] = exp(scores[r] - largest[r]);
-            total[r] = fma(total[r], shrink, (w.x + w.y) + (w.z + w.w));
+            total[r] = MULTIPLY_ADD(total[r], shrink, (w.x + w.y) + (w.z + w.w));
             UNROLLED (v, VECTORS)
                 sums[r][v] *= shrink;
         }
@@ -186,7 +202,7 @@ TILED_KERNEL pirun_attention(PARAMETERS)
     BARRIER();
     UNROLLED (r, ROWS) {
         float all = 0.0f;
-        UNROLLED (i, ACROSS)
+        ROLLED for (int i = 0; i < vectors_in(KEYS, t.keys); i++)
             all += shares[r * GROUP + MY_Y * ACROSS + i];
         int place = r * DOWN + MY_Y, cols = t.first_query + place < t.queries ? t.head_size : 0;
         GLOBAL float *head = OUTPUT_ROW(0) + query_offset(&t, place, a.out.stride);

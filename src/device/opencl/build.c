@@ -3,14 +3,10 @@
 
 #include <inttypes.h>
 
-extern const char dialect_cl[], tiles_cl[];
-
-enum { SOURCE_PARTS = 6 };
-
 typedef struct {
     opencl_device *device;
-    const char *sources[SOURCE_PARTS];
-    text options, key;
+    program_source source;
+    text key;
     arena scratch;
 } build;
 
@@ -19,21 +15,22 @@ static void release_program(void *program)
     opencl.clReleaseProgram(program);
 }
 
+/* Apple's driver version never changes, but its platform's version has the date of the system's build. */
 static text cache_key(const build *b)
 {
     const device_info *info = &b->device->base.info;
-    uint64_t hash = hash_bytes(HASH_START, b->options.s, strlen(b->options.s));
-    for (int i = 0; i < SOURCE_PARTS; i++)
-        hash = hash_bytes(hash, b->sources[i], strlen(b->sources[i]));
-    return text_format("%s|%s|%" PRIx64, info->description, info->driver, hash);
+    uint64_t hash = hash_bytes(HASH_START, b->source.flags.s, strlen(b->source.flags.s));
+    for (int i = 0; i < b->source.part_count; i++)
+        hash = hash_bytes(hash, b->source.parts[i], strlen(b->source.parts[i]));
+    return text_format("%s|%s|%s|%" PRIx64, info->description, info->driver, b->device->hardware.platform_version,
+                       hash);
 }
 
 static bool compile(const build *b, cl_program program, pirun_error *err)
 {
-    return OPENCL_CALL(err, clBuildProgram, program, 1, &b->device->hardware.id, b->options.s, NULL, NULL);
+    return OPENCL_CALL(err, clBuildProgram, program, 1, &b->device->hardware.id, b->source.flags.s, NULL, NULL);
 }
 
-/* A driver may reject a binary at either step, as after an update that keeps its version. */
 static cl_program from_cache(build *b)
 {
     const opencl_device *d = b->device;
@@ -84,33 +81,54 @@ static void explain(build *b, cl_program program, pirun_error *err)
 static cl_program from_source(build *b, pirun_error *err)
 {
     int32_t status;
-    cl_program program = opencl.clCreateProgramWithSource(b->device->context, SOURCE_PARTS, b->sources, NULL, &status);
+    cl_program program = opencl.clCreateProgramWithSource(b->device->context, (uint32_t)b->source.part_count,
+                                                          b->source.parts, NULL, &status);
     if (!opencl_check(status, "clCreateProgramWithSource", err))
         return NULL;
-    if (compile(b, program, err)) {
-        save(b, program);
+    if (compile(b, program, err))
         return program;
-    }
     explain(b, program, err);
     release_program(program);
     return NULL;
 }
 
-cl_program opencl_build(opencl_device *d, const char *source, const char *definitions, pirun_error *err)
-{
-    const char *extra = option_text(d->base.settings.options, "opencl.build_options");
-    build b = {d, {dialect_cl, attributes_cl, arguments_cl, common_cl, source == rows_cl ? "\n" : tiles_cl, source}};
-    b.options = text_format("-cl-std=CL1.2 -w %s%s%s", definitions, extra[0] ? " " : "", extra);
-    b.key = cache_key(&b);
-    cl_program program = from_cache(&b);
-    program = program ? program : from_source(&b, err);
-    arena_free(&b.scratch);
-    return program && arena_defer(d->memory, release_program, program, err) ? program : NULL;
-}
-
 cl_kernel opencl_create_kernel(const built_kernel *k, pirun_error *err)
 {
     int32_t status;
-    cl_kernel kernel = opencl.clCreateKernel(k->program, k->name, &status);
+    cl_kernel kernel = opencl.clCreateKernel(k->program, k->spec.name, &status);
     return opencl_check(status, "clCreateKernel", err) ? kernel : NULL;
+}
+
+/* Takes over `program`, which may be NULL, and keeps it only if it yields its kernel. */
+static cl_kernel adopt(opencl_device *d, built_kernel *k, cl_program program, pirun_error *err)
+{
+    if (!program)
+        return NULL;
+    k->program = program;
+    cl_kernel kernel = opencl_create_kernel(k, err);
+    if (!kernel) {
+        release_program(program);
+        return NULL;
+    }
+    if (arena_defer(d->memory, release_program, program, err))
+        return kernel;
+    opencl.clReleaseKernel(kernel);
+    return NULL;
+}
+
+/* After an update that keeps its version, a driver may reject an old binary at any step, even the last. */
+cl_kernel opencl_build(opencl_device *d, built_kernel *k, pirun_error *err)
+{
+    const char *extra = option_text(d->base.settings.options, "opencl.build_options");
+    build b = {d, opencl_source_of(&d->hardware, &k->spec)};
+    text_append(&b.source.flags, "%s%s", extra[0] ? " " : "", extra);
+    b.key = cache_key(&b);
+    cl_kernel kernel = adopt(d, k, from_cache(&b), err);
+    if (!kernel) {
+        kernel = adopt(d, k, from_source(&b, err), err);
+        if (kernel)
+            save(&b, k->program);
+    }
+    arena_free(&b.scratch);
+    return kernel;
 }

@@ -13,6 +13,8 @@ typedef struct {
     device_info infos[BACKEND_MAX_DEVICES];
     opencl_hardware hardware[BACKEND_MAX_DEVICES];
     int count;
+    bool troubled;      /* a driver or a device has failed, which says more than a driver without devices does */
+    bool rusticl_empty; /* Mesa's Rusticl is installed, and has no device */
 } inventory;
 
 static bool query(cl_device_id id, uint32_t what, void *value, size_t size, pirun_error *err)
@@ -82,6 +84,56 @@ static bool query_limits(opencl_hardware *h, device_info *info, pirun_error *err
     return true;
 }
 
+static bool has_word(const char *list, const char *word)
+{
+    for (const char *at = strstr(list, word); at; at = strstr(at + 1, word)) {
+        char next = at[strlen(word)];
+        if ((at == list || at[-1] == ' ') && (next == ' ' || next == '\0'))
+            return true;
+    }
+    return false;
+}
+
+/* Intel's extension works in OpenCL C 1.2. Khronos's needs the language of a device of version 2.0 or later. */
+static const char *subgroup_language(const char *extensions, const char *version)
+{
+    if (has_word(extensions, "cl_intel_subgroups"))
+        return "CL1.2";
+    if (!has_word(extensions, "cl_khr_subgroups") || text_after(version, "OpenCL 1."))
+        return NULL;
+    return text_after(version, "OpenCL 2.") ? "CL2.0" : "CL3.0";
+}
+
+/* The smallest subgroups leave each thread the most registers. Returns 0 if the driver does not list its sizes. */
+static int fewest_lanes(cl_device_id id)
+{
+    size_t sizes[8] = {0}, fewest = 0;
+    if (!query(id, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizes, sizeof sizes, &(pirun_error){0}))
+        return 0;
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        if (sizes[i] >= MIN_SUBGROUP && (fewest == 0 || sizes[i] < fewest))
+            fewest = sizes[i];
+    return (int)fewest;
+}
+
+static bool query_features(opencl_hardware *h, pirun_error *err)
+{
+    uint64_t arithmetic;
+    text version;
+    if (!query(h->id, CL_DEVICE_SINGLE_FP_CONFIG, &arithmetic, sizeof arithmetic, err) ||
+        !query_text(h->id, CL_DEVICE_VERSION, &version, err))
+        return false;
+    h->has_fma = (arithmetic & CL_FP_FMA) != 0;
+    /* No extension is needed, so a list that is too long for this does no harm. */
+    char extensions[16 * KIB] = "";
+    if (!query(h->id, CL_DEVICE_EXTENSIONS, extensions, sizeof extensions - 1, &(pirun_error){0}))
+        return true;
+    h->subgroup_language = subgroup_language(extensions, version.s);
+    h->reports_spills = has_word(extensions, "cl_intel_required_subgroup_size");
+    h->lanes = h->reports_spills ? fewest_lanes(h->id) : 0;
+    return true;
+}
+
 static bool add_device(inventory *all, opencl_hardware h, const char *platform, pirun_error *why)
 {
     device_info info = {.backend = &OPENCL_BACKEND, .index = all->count, .async_copies = true, .replays = true};
@@ -90,7 +142,7 @@ static bool add_device(inventory *all, opencl_hardware h, const char *platform, 
         return false;
     if (!query_text(h.id, CL_DEVICE_VENDOR, &vendor, why) || !query_text(h.id, CL_DRIVER_VERSION, &driver, why) ||
         !query_text(h.id, CL_DEVICE_OPENCL_C_VERSION, &language, why) || !check_usable(h.id, language.s, why) ||
-        !query_limits(&h, &info, why))
+        !query_limits(&h, &info, why) || !query_features(&h, why))
         return fail_in(why, "%s", name.s);
     /* Mesa's llvmpipe runs on the processor, whatever type it reports. */
     info.is_gpu = info.is_gpu && !text_contains_ignoring_case(name.s, "llvmpipe");
@@ -106,26 +158,45 @@ static bool add_device(inventory *all, opencl_hardware h, const char *platform, 
     return true;
 }
 
-/* Leaves the last trouble that it met in `why`. */
-static void add_platform(inventory *all, cl_platform_id platform, pirun_error *why)
+static void note_empty(inventory *all, const char *platform, pirun_error *why)
 {
-    text name = {""};
-    if (!OPENCL_CALL(why, clGetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof name.s - 1, name.s, NULL))
-        return;
-    cl_device_id ids[BACKEND_MAX_DEVICES];
-    uint32_t count = 0;
-    uint64_t types = CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_ACCELERATOR;
-    int32_t status = opencl.clGetDeviceIDs(platform, types, BACKEND_MAX_DEVICES, ids, &count);
-    if (status == CL_DEVICE_NOT_FOUND || (status == CL_SUCCESS && count == 0))
+    all->rusticl_empty |= text_contains_ignoring_case(platform, "rusticl");
+    if (!all->troubled)
         error_set(why, PIRUN_NOT_FOUND,
                   "the OpenCL driver \"%s\" finds no device; check that this user may open the GPU (on Linux, the "
                   "group render), or " INSTALL_A_DRIVER,
-                  name.s);
-    else if (!opencl_check(status, "clGetDeviceIDs", why))
-        error_prefix(why, "%s", name.s);
-    else
-        for (uint32_t i = 0; i < MIN(count, BACKEND_MAX_DEVICES) && all->count < BACKEND_MAX_DEVICES; i++)
-            add_device(all, (opencl_hardware){platform, ids[i]}, name.s, why);
+                  platform);
+}
+
+static bool query_platform(cl_platform_id platform, uint32_t what, text *value, pirun_error *err)
+{
+    *value = (text){""};
+    return OPENCL_CALL(err, clGetPlatformInfo, platform, what, sizeof value->s - 1, value->s, NULL);
+}
+
+/* Returns false if the driver or any of its devices has failed. It still adds the others. */
+static bool add_platform(inventory *all, cl_platform_id platform, pirun_error *why)
+{
+    text name, version;
+    if (!query_platform(platform, CL_PLATFORM_NAME, &name, why) ||
+        !query_platform(platform, CL_PLATFORM_VERSION, &version, why))
+        return false;
+    cl_device_id ids[BACKEND_MAX_DEVICES];
+    uint32_t count = 0;
+    int32_t status = opencl.clGetDeviceIDs(platform, OPENCL_ALL_DEVICE_TYPES, BACKEND_MAX_DEVICES, ids, &count);
+    if (status == CL_DEVICE_NOT_FOUND || (status == CL_SUCCESS && count == 0)) {
+        note_empty(all, name.s, why);
+        return true;
+    }
+    if (!opencl_check(status, "clGetDeviceIDs", why))
+        return fail_in(why, "%s", name.s);
+    bool ok = true;
+    for (uint32_t i = 0; i < MIN(count, BACKEND_MAX_DEVICES) && all->count < BACKEND_MAX_DEVICES; i++) {
+        opencl_hardware h = {platform, ids[i]};
+        snprintf(h.platform_version, sizeof h.platform_version, "%s", version.s);
+        ok = add_device(all, h, name.s, why) && ok;
+    }
+    return ok;
 }
 
 static void add_platforms(inventory *all, pirun_error *why)
@@ -137,7 +208,10 @@ static void add_platforms(inventory *all, pirun_error *why)
         error_set(why, PIRUN_NOT_FOUND, "there is no OpenCL driver; " INSTALL_A_DRIVER);
     else if (opencl_check(status, "clGetPlatformIDs", why))
         for (uint32_t i = 0; i < MIN(count, MAX_PLATFORMS); i++)
-            add_platform(all, platforms[i], why);
+            all->troubled |= !add_platform(all, platforms[i], why);
+    if (all->count == 0 && all->rusticl_empty)
+        error_append(why, ". Mesa's Rusticl lists a GPU only if RUSTICL_ENABLE names its driver, as in "
+                          "RUSTICL_ENABLE=radeonsi for AMD or RUSTICL_ENABLE=iris for Intel");
 }
 
 /* Loaders and drivers start up inside these calls, and not all can do so from two threads at once. */
@@ -145,6 +219,7 @@ static bool take_inventory(inventory *all, pirun_error *why)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     all->count = 0;
+    all->troubled = all->rusticl_empty = false;
     if (!opencl_load(why))
         return false;
     pthread_mutex_lock(&lock);

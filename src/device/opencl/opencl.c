@@ -1,7 +1,7 @@
 /* The OpenCL back end, for GPUs from AMD, Apple and Intel. */
 #include "device/opencl/opencl.h"
 
-static const option_spec OPTIONS[] = {{"opencl.build_options", ""}, {0}};
+static const option_spec OPTIONS[] = {{"opencl.build_options", ""}, {"opencl.subgroups", "true", OPTION_FLAG}, {0}};
 
 static const device_alias ALIASES[] = {{"mps", "apple"}, {"xpu", "intel"}, {"hip", "amd"}, {"rocm", "amd"}, {0}};
 
@@ -17,6 +17,10 @@ static device *opencl_open(const device_info *info, const device_settings *setti
         return NULL;
     d->base = (device){*info, *settings};
     d->memory = memory;
+    if (!option_flag(settings->options, "opencl.subgroups")) {
+        d->hardware.subgroup_language = NULL;
+        d->hardware.lanes = 0;
+    }
     int32_t status;
     intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)d->hardware.platform, 0};
     d->context = opencl.clCreateContext(properties, 1, &d->hardware.id, NULL, NULL, &status);
@@ -31,6 +35,7 @@ const backend OPENCL_BACKEND = {.name = "opencl",
                                 .open = opencl_open,
                                 .supports = opencl_supports,
                                 .variants = opencl_variants,
+                                .drop_variant = opencl_drop_variant,
                                 .weight_bytes = opencl_weight_bytes,
                                 .check_plan = gpu_check_plan,
                                 .prepare = opencl_prepare,

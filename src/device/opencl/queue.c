@@ -87,8 +87,9 @@ queue *opencl_open_queue(const prepared *p, float *host, bool replay, arena *mem
     return ok ? &q->base : NULL;
 }
 
-/* A batch has rows enough for larger tiles than the recorded ones. All tiles give the same bits. */
-static bool bind(opencl_queue *q, int index, const int *variables, bound_kernel *k, pirun_error *err)
+/* A batch has rows enough for larger tiles than the recorded ones. All of a family give the same bits. */
+static bool bind(opencl_queue *q, int index, const launch *part, const int *variables, bound_kernel *k,
+                 pirun_error *err)
 {
     bool is_batch = variables[GRAPH_BATCH] > 1;
     if (q->recorded && !is_batch) {
@@ -99,7 +100,7 @@ static bool bind(opencl_queue *q, int index, const int *variables, bound_kernel 
     k->built = opencl_kernel_for(q->device, &p->launches[index], is_batch ? variables : p->graph->typical);
     cl_kernel *reused = &q->reused[k->built->id];
     k->object = *reused = *reused ? *reused : opencl_create_kernel(k->built, err);
-    return k->object && set_arguments(q, k->object, &p->launches[index], err);
+    return k->object && set_arguments(q, k->object, part, err);
 }
 
 static bool enqueue(opencl_queue *q, int index, const int *variables, cl_event *event, pirun_error *err)
@@ -107,11 +108,12 @@ static bool enqueue(opencl_queue *q, int index, const int *variables, cl_event *
     const launch *l = &q->base.prepared->plan->launches[index];
     if (extent_value(l->out.rows, variables) == 0)
         return true;
+    launch part = opencl_shortened(l, variables);
     bound_kernel k;
-    if (!bind(q, index, variables, &k, err))
+    if (!bind(q, index, &part, variables, &k, err))
         return false;
-    gpu_grid grid = opencl_grid(k.built, l, variables);
-    size_t local[] = {(size_t)k.built->threads, 1}, global[] = {(size_t)grid.x * local[0], (size_t)grid.y};
+    gpu_grid grid = opencl_grid(k.built, &part, variables);
+    size_t local[] = {(size_t)k.built->spec.threads, 1}, global[] = {(size_t)grid.x * local[0], (size_t)grid.y};
     return OPENCL_CALL(err, clEnqueueNDRangeKernel, q->commands, k.object, 2, NULL, global, local, 0, NULL, event);
 }
 
@@ -151,15 +153,24 @@ bool opencl_copy(queue *base, copy_direction direction, size_t offset, size_t fl
     return !wait || opencl_synchronize(base, err);
 }
 
+static bool query_status(cl_event event, int32_t *status, pirun_error *err)
+{
+    return OPENCL_CALL(err, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof *status, status, NULL) &&
+           opencl_check(MIN(*status, CL_COMPLETE), "queued work", err);
+}
+
 /* clFinish may succeed though the work was abandoned, which would leave the last call's actions in the host's memory.
- * Only an event tells. */
+ * Only an event tells. Rusticl's clFinish also returns before its events are complete, so those are waited for. */
 static bool check_completed(cl_event event, pirun_error *err)
 {
     int32_t status = CL_COMPLETE;
-    return !event ||
-           (OPENCL_CALL(err, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL) &&
-            opencl_check(MIN(status, CL_COMPLETE), "queued work", err) &&
-            (status == CL_COMPLETE || fail(err, PIRUN_DEVICE_ERROR, "clFinish returned with work still queued")));
+    if (event && !query_status(event, &status, err))
+        return false;
+    if (status == CL_COMPLETE)
+        return true;
+    if (!OPENCL_CALL(err, clWaitForEvents, 1, &event) || !query_status(event, &status, err))
+        return false;
+    return status == CL_COMPLETE || fail(err, PIRUN_DEVICE_ERROR, "clWaitForEvents returned with work still queued");
 }
 
 bool opencl_synchronize(queue *base, pirun_error *err)
