@@ -61,6 +61,7 @@ typedef struct {
     const backend *backend;
     const char *vendor; /* NULL for any */
     long long index;    /* -1 for the best */
+    const char *advice;
 } device_request;
 
 static bool parse_name(const backend *const *all, const char *name, device_request *request, pirun_error *err)
@@ -75,7 +76,7 @@ static bool parse_name(const backend *const *all, const char *name, device_reque
         for (const device_alias *alias = (*all)->aliases; alias && alias->name; alias++) {
             text_list(&known, alias->name);
             if (strcasecmp(kind.s, alias->name) == 0)
-                *request = (device_request){*all, alias->vendor, -1};
+                *request = (device_request){*all, alias->vendor, -1, alias->advice};
         }
     }
     if (request->backend && (!colon || (text_to_integer(colon + 1, &request->index) && request->index >= 0)))
@@ -110,6 +111,8 @@ static bool fail_absent(const backend *const *all, const char *name, const devic
         error_append(err, ": %s", searched->missing[0].why.message);
     else if (request->vendor)
         error_append(err, ": %s has no such GPU from %s", request->backend->name, request->vendor);
+    if (searched->missing_count == 0 && request->advice)
+        error_append(err, "; %s", request->advice);
     error_append(err, ". Choose one that is present:");
     for (int i = 0; i < present.count; i++)
         error_append(err, "%s %s (%s)", i > 0 ? "," : "", present.devices[i].name, present.devices[i].description);

@@ -67,7 +67,8 @@ static bool drop(const comparison *c, int variant, pirun_error *why)
 {
     device *d = c->device;
     const outcome *o = &c->outcomes[variant];
-    if (!d->info.backend->drop_variant || (!o->right && d->settings.strict))
+    const backend *b = d->info.backend;
+    if (!b->drop_variant || (!o->right && d->settings.strict) || !b->drop_variant(d, c->node, variant))
         return fail_as(o, why);
     const char *operation = OPS[c->node->op].name;
     if (o->right)
@@ -75,7 +76,6 @@ static bool drop(const comparison *c, int variant, pirun_error *why)
     else
         log_warning(d->settings.log, "%s runs on %s without one of its variants: %s", operation, d->info.name,
                     o->why.message);
-    d->info.backend->drop_variant(d, c->node, variant);
     return true;
 }
 

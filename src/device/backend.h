@@ -72,6 +72,7 @@ typedef struct {
 /* Another framework's name for a vendor's GPUs. */
 typedef struct {
     const char *name, *vendor;
+    const char *advice; /* for when there is no such GPU; may be NULL */
 } device_alias;
 
 enum { BACKEND_MAX_DEVICES = 16 };
@@ -89,8 +90,9 @@ struct backend {
     bool (*supports)(device *d, const node *n, pirun_error *why);
     /* How many values a launch's `variant` may take. They keep the order of summation, unless inexact_variants. */
     int (*variants)(const device *d, const node *n);
-    /* Stops offering a variant other than 0, for this node and all that share its kernel. May be NULL. */
-    void (*drop_variant)(device *d, const node *n, int variant);
+    /* Stops offering a variant other than 0, for this node and all that share its kernel. Returns false if it cannot
+     * do without that one. May be NULL. */
+    bool (*drop_variant)(device *d, const node *n, int variant);
     size_t (*weight_bytes)(const device *d, const matrix *m);
     /* Refuses a plan that its kernels cannot address. May be NULL. */
     bool (*check_plan)(const plan *p, pirun_error *err);

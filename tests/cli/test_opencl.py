@@ -92,6 +92,7 @@ def test_a_device_that_is_no_gpu_is_never_chosen_unasked(pirun, opencl):
     assert set(placement(pirun, NATIVE).values()) == {"cpu"}
     for alias, vendor in {"mps": "apple", "xpu": "intel", "hip": "amd", "rocm": "amd"}.items():
         pirun.refuses("infer", NATIVE.checkpoint, *NATIVE.flags(), f"--device={alias}", saying=[vendor, "opencl:0"])
+    pirun.refuses("infer", NATIVE.checkpoint, *NATIVE.flags(), "--device=hip", saying="RUSTICL_ENABLE=radeonsi")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="OpenCL is part of macOS")

@@ -236,7 +236,7 @@ static void fusion_saves_launches(void **state)
 static void a_miscompiled_fused_kernel_is_caught(void **state)
 {
     (void)state;
-    static const char *const faults[] = {"break=pirun_narrow_norm", "break=pirun_attention_bf16",
+    static const char *const faults[] = {"break=pirun_narrow_norm", "break=pirun_attention_bf16", "break=pirun_finish",
                                          "break=pirun_thin_64x32", "break=pirun_thin_32x16_wide"};
     for (int i = 0; i < COUNT_OF(faults); i++) {
         cuda_double_configure(faults[i]);
@@ -251,6 +251,23 @@ static void a_miscompiled_fused_kernel_is_caught(void **state)
         assert_true(warnings > 0);
         assert_near(&got, &expected, PRECISION_BF16);
     }
+}
+
+static void cublaslt_stands_in_for_a_miscompiled_thin_kernel(void **state)
+{
+    (void)state;
+    cuda_double_configure("break=pirun_thin_32x16");
+    pirun_error err;
+    int warnings = 0;
+    compile_settings settings = rig_settings("cuda", "default", PRECISION_BF16);
+    settings.strict = false;
+    settings.log = (logger){count_warning, &warnings};
+    program *p = program_compile(rig_build, NULL, &settings, &err);
+    assert_ok(p);
+    assert_int_equal(warnings, 1);
+    for (const placement *line = p->placements; line < p->placements + p->placement_count; line++)
+        assert_ptr_equal(line->device, p->device);
+    program_free(p);
 }
 
 /* The probe has two tiles of keys, which this GPU divides, and the call has one. */
@@ -364,6 +381,7 @@ int main(void)
                                        TEST(linears_with_norms_and_rope_match_the_reference),
                                        TEST(fusion_saves_launches),
                                        TEST(a_miscompiled_fused_kernel_is_caught),
+                                       TEST(cublaslt_stands_in_for_a_miscompiled_thin_kernel),
                                        TEST(any_failure_while_loading_ends_cleanly),
                                        TEST(any_failure_in_a_context_ends_cleanly),
                                        TEST(a_lost_device_fails_every_later_call),

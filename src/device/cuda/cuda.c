@@ -179,6 +179,15 @@ static int cuda_variants(const device *d, const node *n)
     return n->op == OP_ATTENTION ? ATTENTION_VARIANTS : 1;
 }
 
+/* cuBLASLt can do all that thin.cu does. Its tiles share their source, so they go together. */
+static bool cuda_drop_variant(device *d, const node *n, int variant)
+{
+    if (n->op != OP_LINEAR || variant < VARIANT_THIN)
+        return false;
+    ((cuda_device *)d)->thin_is_wrong = true;
+    return true;
+}
+
 static size_t cuda_scratch_bytes(const device *d, const plan *p)
 {
     size_t sizes[SCRATCH_COUNT], total = 0;
@@ -216,6 +225,7 @@ const backend CUDA_BACKEND = {
     .open = cuda_open,
     .supports = cuda_supports,
     .variants = cuda_variants,
+    .drop_variant = cuda_drop_variant,
     .weight_bytes = cuda_weight_bytes,
     .check_plan = gpu_check_plan,
     .scratch_bytes = cuda_scratch_bytes,

@@ -51,6 +51,7 @@ typedef struct {
     size_t workspace_bytes;
     int row_bucket;
     bool widens_at_load;
+    bool thin_is_wrong; /* the start-up check found a fault in thin.cu */
 } cuda_device;
 
 /* All that cuBLASLt is told about a product, except its row count and addresses. It is compared as bytes. */

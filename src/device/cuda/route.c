@@ -32,7 +32,7 @@ int cuda_quad_pairs(const launch *l)
 
 bool cuda_offers_thin(const cuda_device *d, const node *n)
 {
-    return d->base.fuses_bf16 && n->attr.precision == PRECISION_BF16 && n->weights->cols % 8 == 0;
+    return d->base.fuses_bf16 && !d->thin_is_wrong && n->attr.precision == PRECISION_BF16 && n->weights->cols % 8 == 0;
 }
 
 static bool thin_can_load(const launch *l)

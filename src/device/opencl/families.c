@@ -125,12 +125,13 @@ int opencl_variants(const device *d, const node *n)
     return count > 1 ? 1 + count : 1;
 }
 
-void opencl_drop_variant(device *d, const node *n, int variant)
+bool opencl_drop_variant(device *d, const node *n, int variant)
 {
     kernel_family *family = &((opencl_device *)d)->families[opencl_family_of(n)];
-    if (family->count == 1) /* it is variant 0 too, so the caller finds it still wrong */
-        return;
+    if (family->count == 1)
+        return false;
     for (int i = variant; i < family->count; i++)
         family->kernels[i - 1] = family->kernels[i];
     family->count--;
+    return true;
 }

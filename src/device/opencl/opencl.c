@@ -3,7 +3,11 @@
 
 static const option_spec OPTIONS[] = {{"opencl.build_options", ""}, {"opencl.subgroups", "true", OPTION_FLAG}, {0}};
 
-static const device_alias ALIASES[] = {{"mps", "apple"}, {"xpu", "intel"}, {"hip", "amd"}, {"rocm", "amd"}, {0}};
+#define FOR_INTEL "install intel-opencl-icd, or for Mesa's driver set RUSTICL_ENABLE=iris"
+#define FOR_AMD "install ROCm's OpenCL runtime, or for Mesa's driver set RUSTICL_ENABLE=radeonsi"
+
+static const device_alias ALIASES[] = {
+    {"mps", "apple"}, {"xpu", "intel", FOR_INTEL}, {"hip", "amd", FOR_AMD}, {"rocm", "amd", FOR_AMD}, {0}};
 
 static void release_context(void *context)
 {

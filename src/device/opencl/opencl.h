@@ -110,7 +110,7 @@ typedef struct {
 
 bool opencl_supports(device *d, const node *n, pirun_error *why);
 int opencl_variants(const device *d, const node *n);
-void opencl_drop_variant(device *d, const node *n, int variant);
+bool opencl_drop_variant(device *d, const node *n, int variant);
 
 /* build.c. Both return a kernel object for the caller to release. The first sets `k->program`, from the cache if it
  * can; that lasts as long as `d`. */
