@@ -22,7 +22,7 @@ BLOCK_SIDE = 4  # the connector merges blocks of this many patches a side
 
 SIZES = {
     "full": Sizes(Tower(12, 768, 3072), Tower(16, 960, 2560), Tower(16, 720, 2048), 64, 49280, image=512, patch=16),
-    "narrow": Sizes(Tower(12, 96, 384), Tower(16, 120, 320), Tower(16, 90, 256), 8, image=512, patch=16),
+    "narrow": Sizes(Tower(12, 96, 384), Tower(16, 128, 320), Tower(16, 96, 256), 8, image=512, patch=16),
     "tiny": Sizes(Tower(2, 48, 52), Tower(2, 40, 72), Tower(2, 30, 44), 4, image=64, patch=8),
 }
 

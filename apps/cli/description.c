@@ -1,6 +1,5 @@
 #include "cli/description.h"
 
-#include "cli/console.h"
 #include "formats/json.h"
 
 const cJSON *value_at(const cJSON *root, const char *path)
@@ -63,14 +62,4 @@ bool column_range(const cJSON *description, const char *part, int index, double 
         *high = number_at(mean, "") + spread;
     }
     return lowest || mean;
-}
-
-text typical_call_text(const cJSON *description)
-{
-    const cJSON *call = value_at(description, "typical_call");
-    text words = text_format("%.0f launches, which read and write %s", number_at(call, "launches"),
-                             size_text(number_at(call, "traffic_bytes")).s);
-    if (number_at(call, "requests") > 1)
-        text_append(&words, ", for a batch of %.0f", number_at(call, "requests"));
-    return words;
 }

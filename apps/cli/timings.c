@@ -1,6 +1,7 @@
 #include "cli/timings.h"
 
 #include "base/numbers.h"
+#include "cli/console.h"
 #include "cli/description.h"
 
 #include <math.h>
@@ -40,4 +41,14 @@ text conditions_text(const cJSON *report)
     if (string_at(report, "compile_mode")[0])
         text_list(&line, string_at(report, "compile_mode"));
     return line;
+}
+
+text typical_call_text(const cJSON *description)
+{
+    const cJSON *call = value_at(description, "typical_call");
+    text words = text_format("%.0f launches, which read and write %s", number_at(call, "launches"),
+                             size_text(number_at(call, "traffic_bytes")).s);
+    if (number_at(call, "requests") > 1)
+        text_append(&words, ", for a batch of %.0f", number_at(call, "requests"));
+    return words;
 }

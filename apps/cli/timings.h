@@ -16,3 +16,6 @@ void add_summary(cJSON *to, double *times, int count);
 void add_conditions(cJSON *to, const cJSON *description);
 
 text conditions_text(const cJSON *report);
+
+/* The launches and traffic in "typical_call", for people. */
+text typical_call_text(const cJSON *description);

@@ -1,4 +1,5 @@
 #include "base/platform.h"
+#include "cli/consistency.h"
 #include "cli/console.h"
 #include "cli/description.h"
 #include "cli/loading.h"
@@ -15,6 +16,7 @@ static const flag_group bench_flags = {
         {"warmup", "N", "untimed calls before them (default: 1)"},
         {"batch", "N", "observations in each call (default: 1); it is also the default of --max-batch"},
         {"no-stages", NULL, "time the network as a whole, which spares a GPU the waits between its parts"},
+        {"check", NULL, "then repeat the last call as often, and run it in a fresh context; report any difference"},
         JSON_FLAG,
         {0},
     },
@@ -145,6 +147,9 @@ static void print_summary(const cJSON *r)
         number_at(work, "batch"), number_at(r, "median_ms"));
     if (value_at(r, "typical_call"))
         say("Typical call %s\n", typical_call_text(r).s);
+    if (value_at(r, "repeat_difference"))
+        say("Differences  %.2g between repeats, %.2g from each observation alone in a fresh context\n",
+            number_at(r, "repeat_difference"), number_at(r, "alone_difference"));
     say("Load time    %.2f s\n", number_at(r, "load_ms") / 1e3);
     say("Peak memory  %s\n\n", size_text(number_at(r, "peak_memory_bytes")).s);
     say("%-12s %10s %10s %10s %10s\n", "ms", "median", "p90", "p99", "max");
@@ -193,7 +198,16 @@ static bool run_bench(const arguments *args, arena *memory, pirun_error *err)
     if (!measure(loaded.context, &batch, &s, memory, err))
         return false;
 
+    bool checks = flag_is_on(args, "check");
+    consistency found;
+    if (checks && !consistency_measure(&loaded, &batch, s.runs, memory, &found, err))
+        return false;
+
     cJSON *result = summarize(&loaded, &batch.observations[0], &s);
+    if (checks) {
+        cJSON_AddNumberToObject(result, "repeat_difference", found.repeated);
+        cJSON_AddNumberToObject(result, "alone_difference", found.alone);
+    }
     if (flag_is_on(args, "json") || !result)
         return say_json(result, err);
     print_summary(result);

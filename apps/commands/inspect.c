@@ -2,6 +2,7 @@
 #include "cli/description.h"
 #include "cli/loading.h"
 #include "cli/onnx_ports.h"
+#include "cli/timings.h"
 #include "commands/commands.h"
 #include "formats/json.h"
 

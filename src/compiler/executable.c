@@ -119,6 +119,30 @@ void execution_read(const execution *e, int output, const int *variables, float 
         dtype_widen(v.type, values + row * (size_t)v.stride * dtype_size(v.type), cols, into + row * cols);
 }
 
+/* A device's fresh memory may still hold the right results of an earlier try, so its outputs start as NaN. */
+static bool spoil_outputs(execution *e, pirun_error *err)
+{
+    const plan *p = &e->executable->plan;
+    for (size_t i = p->input_floats; i < p->io_floats; i++)
+        e->host[i] = NAN;
+    for (int place = 0; place < e->executable->device_count; place++) {
+        step upload = {STEP_UPLOAD, place, p->input_floats, p->io_floats - p->input_floats};
+        if (!execution_step(e, &upload, p->graph->limits, err) ||
+            !execution_step(e, &(step){STEP_WAIT, place}, p->graph->limits, err))
+            return false;
+    }
+    return true;
+}
+
+/* A kernel that leaves its state wrong shows that only in its next launch. */
+static int runs_needed(const executable *x)
+{
+    for (const launch *l = x->plan.launches; l < x->plan.launches + x->plan.launch_count; l++)
+        if (l->node->op == OP_ATTENTION && l->device->info.attention_has_state)
+            return 2;
+    return 1;
+}
+
 bool executable_run_once(executable *x, const float *const *inputs, float *const *outputs, arena *memory,
                          pirun_error *err)
 {
@@ -130,8 +154,9 @@ bool executable_run_once(executable *x, const float *const *inputs, float *const
         if (g->nodes[i]->op == OP_INPUT)
             memcpy(e->host + x->plan.views[i].offset, *inputs++,
                    view_span(x->plan.views[i], g->limits) * sizeof(float));
-    if (!execution_run(e, g->limits, err))
-        return false;
+    for (int run = 0; run < runs_needed(x); run++)
+        if (!spoil_outputs(e, err) || !execution_run(e, g->limits, err))
+            return false;
     for (int i = 0; i < g->output_count; i++)
         execution_read(e, i, g->limits, outputs[i]);
     return true;

@@ -6,8 +6,8 @@
 
 /* More than any kernel takes in one tile of rows or one step of keys, and than any slice of the depth. */
 enum { PROBE_ROWS = 100, PROBE_DEPTH = 2080, PROBE_OUTPUTS = 64, PROBE_COLS = 1024, PROBE_KV_HEADS = 2 };
-/* Two uneven segments of that many rows leave the longer one more than one step of keys. */
-enum { PROBE_SEGMENTS = 2, PROBE_ATTENTION_ROWS = 112 };
+/* Two uneven segments of that many rows leave the longer one two steps of keys, or with the second number three. */
+enum { PROBE_SEGMENTS = 2, PROBE_ATTENTION_ROWS = 112, PROBE_MANY_KEYS = 152 };
 enum { PROBE_GATHERED = 3 }; /* rows side by side */
 enum { OPERAND_MARGIN = 16 };
 
@@ -58,6 +58,8 @@ static void shrink_attention(const node *n, node_shape *shape)
         if (slot != ATTENTION_SEGMENTS && slot != ATTENTION_MASK)
             shape->operand_cols[slot] = n->in[slot]->cols / kv_heads * MIN(kv_heads, PROBE_KV_HEADS);
     }
+    if (n->attr.most_keys > PROBE_ATTENTION_ROWS && !n->in[ATTENTION_PAST_K] && !n->attr.causal)
+        shape->operand_rows[ATTENTION_K] = shape->operand_rows[ATTENTION_V] = PROBE_MANY_KEYS;
     shape->operand_rows[ATTENTION_SEGMENTS] = PROBE_SEGMENTS;
     shape->attr.most_queries = shape->attr.most_keys = 0; /* they are sizes too, which follow from the probe's table */
 }

@@ -145,21 +145,40 @@ static bool would_refuse(const compiler *c, const device_info *info, precision s
     return c->settings->strict && setting != PRECISION_AUTO && precision_on(info, setting) != setting;
 }
 
+/* As it would be if it were chosen. The one that the GPU falls back on knows only the GPU's options. */
+static device *open_cpu(const compiler *c, pirun_error *err)
+{
+    const compile_settings *s = c->settings;
+    arena *memory = &c->program->memory;
+    device_settings settings = c->placer.devices[0]->settings;
+    settings.options = arena_alloc(memory, 1, sizeof *settings.options, err);
+    if (!settings.options ||
+        !options_resolve(&HOST_BACKEND, s->backends, s->options, s->option_count, &(logger){0}, settings.options, err))
+        return NULL;
+    device_info found[BACKEND_MAX_DEVICES];
+    return HOST_BACKEND.list(found, err) > 0 ? HOST_BACKEND.open(found, &settings, memory, err) : NULL;
+}
+
 bool check_speed(compiler *c, pirun_error *err)
 {
-    if (!c->optional)
-        return true;
-    device *gpu = c->placer.devices[0], *cpu = c->placer.devices[1];
+    device *gpu = c->placer.devices[0];
     product p = largest_product(c);
-    if (p.rows == 0 || is_surely_faster(&gpu->info) || would_refuse(c, &cpu->info, p.setting))
+    if (!c->optional || p.rows == 0 || is_surely_faster(&gpu->info))
         return true;
+    device *cpu = open_cpu(c, err);
+    if (!cpu)
+        return false;
+    if (would_refuse(c, &cpu->info, p.setting))
+        return true;
+
     timings seconds;
     if (!recall_or_time(c->program, &p, gpu, cpu, &seconds, err))
         return false;
-    return seconds.gpu <= seconds.cpu ||
-           fail(err, PIRUN_UNSUPPORTED,
-                "it is slower: a large product takes %.3g ms there in %s, and %.3g ms on the CPU in %s. Name either "
-                "with `device` to choose yourself",
-                1e3 * seconds.gpu, PRECISION_NAMES[precision_on(&gpu->info, p.setting)], 1e3 * seconds.cpu,
-                PRECISION_NAMES[precision_on(&cpu->info, p.setting)]);
+    text times = text_format("a large product takes %.3g ms there in %s, and %.3g ms on the CPU in %s",
+                             1e3 * seconds.gpu, PRECISION_NAMES[precision_on(&gpu->info, p.setting)], 1e3 * seconds.cpu,
+                             PRECISION_NAMES[precision_on(&cpu->info, p.setting)]);
+    if (seconds.gpu > seconds.cpu)
+        return fail(err, PIRUN_UNSUPPORTED, "it is slower: %s. Name either with `device` to choose yourself", times.s);
+    log_info(&c->program->log, "%s is faster than the CPU: %s", gpu->info.name, times.s);
+    return true;
 }

@@ -28,10 +28,11 @@ typedef struct {
     bool is_gpu;            /* only these are chosen over the CPU unasked */
     bool uses_host_memory;  /* its memory comes out of the host's */
 
-    bool runs_on_host;     /* it works in the host's copy of the working memory, and is done when `run` returns */
-    bool async_copies;     /* a copy may safely be left running */
-    bool replays;          /* it can record launches and play them again */
-    bool inexact_variants; /* variants of a kernel may round differently */
+    bool runs_on_host;        /* it works in the host's copy of the working memory, and is done when `run` returns */
+    bool async_copies;        /* a copy may safely be left running */
+    bool replays;             /* it can record launches and play them again */
+    bool inexact_variants;    /* variants of a kernel may round differently */
+    bool attention_has_state; /* its kernel leaves something in a queue for the next launch */
     unsigned linear_precisions, attention_precisions; /* bit p is set if it has precision p, besides float32 */
     precision auto_precision; /* its fastest that is no further from float32 than upstream's bfloat16 is */
     int rearranged_rows; /* float32 products of at least so many rows are faster from FORMAT_REARRANGED; 0 for none */

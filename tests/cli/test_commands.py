@@ -111,6 +111,12 @@ def test_bench_takes_the_workload_from_its_flags(pirun):
     pirun.refuses(*BENCH, "--cameras=side", saying="side")
 
 
+def test_bench_can_check_that_calls_repeat(pirun):
+    assert "repeat_difference" not in pirun.json("bench", "demo", "--runs=1")
+    found = pirun.json("bench", "demo", "--device=cpu", "--runs=2", "--check")
+    assert (found["repeat_difference"], found["alone_difference"]) == (0, 0)
+
+
 def test_bench_reports_the_throughput_of_batches(pirun):
     for flags, batch, max_batch in ([], 1, 1), (["--batch=3"], 3, 3), (["--batch=2", "--max-batch=5"], 2, 5):
         result = pirun.json(*BENCH, "--runs=2", *flags)

@@ -10,6 +10,7 @@ from itertools import cycle, product
 from pathlib import Path
 
 import pytest
+import random_smolvla
 from harness import CASES, FIXTURES, FULL, PROGRAM, ROOT, SANITIZED, Case, cases, find_case
 from harness.checkpoints import Checkpoint
 from harness.cuda import DOUBLE, counts, emulated, needs_double
@@ -166,6 +167,8 @@ def test_an_integrated_gpu_must_beat_the_cpu(pirun, tmp_path, default_precision)
     done = run_demo(pirun, on="integrated=1", device="auto", tolerance=BF16_TOLERANCE, PIRUN_CACHE_DIR=tmp_path)
     assert "cuda:0 (Emulated GPU 0) is passed over for cpu: it is slower" in done.stderr
     assert "ms there in bf16" in done.stderr
+    scalar = pirun.succeeds("inspect", DEMO, "--option=cpu.kernels=scalar", env=emulated("integrated=1"))
+    assert "ms on the CPU in f32" in scalar.stderr  # the CPU is timed as it would run
 
 
 @pytest.mark.parametrize("operation", ["rope", "attention", "linear", "layer_norm", "rms_norm"][: 5 if FULL else 2])
@@ -181,6 +184,21 @@ def test_a_miscompiled_kernel_is_caught_at_start_up(pirun, tmp_path):
     done = run_demo(pirun, on=fault, PIRUN_CACHE_DIR=cache)
     assert "attention cannot run on cuda:0: its kernel gives wrong results" in done.stderr
     refuse_demo(pirun, fault, "wrong results", "--strict", PIRUN_CACHE_DIR=cache)
+
+
+@pytest.mark.skipif(not FULL, reason="each builds the kernels again; make test-full runs it")
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "first = GROUP_Z * split.keys_per_part => first = GROUP_Z * ATTENTION_KEYS",  # needs parts of several tiles
+        "atomicInc(arrivals, parts - 1) => atomicInc(arrivals, 1000)",  # shows only in a second launch
+    ],
+)
+def test_a_subtle_fault_in_attention_is_caught_at_start_up(pirun, tmp_path, mistake):
+    random_smolvla.write_checkpoint(tmp_path / "policy", random_smolvla.SIZES["full"], hollow=True)
+    env = emulated(CUDA_DOUBLE_EDIT=mistake, PIRUN_CACHE_DIR=tmp_path / "cache")
+    flags = ["--device=cuda", "--strict", "--precision=bf16"]
+    pirun.refuses("inspect", tmp_path / "policy", *flags, env=env, saying=["attention", "wrong results"])
 
 
 @pytest.mark.parametrize("function", ["cuStreamEndCapture", "cuGraphInstantiateWithFlags"])
@@ -209,6 +227,12 @@ def test_a_batch_that_kernels_cannot_address_is_found_before_loading(pirun, tmp_
 def test_auto_takes_cuda_only_if_it_works(pirun):
     assert counts(run_demo(pirun, "--strict", device="auto"))["products"] > 0
     assert "cuda:0 (Emulated GPU 0) is passed over" in run_demo(pirun, on="capability=75", device="auto").stderr
+
+
+def test_bench_finds_a_batch_consistent_up_to_rounding(pirun):
+    flags = ["--device=cuda", "--precision=bf16", "--compile-mode=default", "--runs=1", "--warmup=0", "--steps=2"]
+    found = pirun.json("bench", "demo", *flags, "--batch=5", "--check", env=emulated("multiprocessors=1"))
+    assert found["repeat_difference"] == 0 < found["alone_difference"] < BF16_TOLERANCE
 
 
 def test_a_second_gpu(pirun):

@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from harness import PROGRAM, ROOT, SANITIZED
+from harness import FULL, PROGRAM, ROOT, SANITIZED
 from harness.cuda import emulated, needs_double
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="it adds no C code to what the other tests run")
@@ -62,6 +62,7 @@ def test_a_gpu_is_checked_in_its_default_precision_first(check):
     assert re.findall(r"cuda:0 (\w+) default: 1 of 1 pass", done.stdout) == ["bf16", "f32"]
     rows = re.findall(r"\| cuda:0 \(Emulated GPU 0\) \| (\w+) \| [\d.]+ \| \d\.\de-\d+ \|", done.stdout)
     assert rows == ["bf16", "f32"]
+    assert re.search(r"bf16 repeated: .*0\.0e\+00", done.stdout) and "bf16 in a batch of 3: " in done.stdout
     assert re.search(r"bf16 timing: .* launches [1-9]\d*, traffic_bytes [1-9]\d*,", done.stdout)
 
 
@@ -71,6 +72,15 @@ def test_a_gpu_that_cannot_be_used_fails(check):
     assert done.returncode == 1
     assert done.stdout.count("0 of 1 pass") == 2 and done.stdout.count("| not timed | not checked |") == 4
     assert "\n0 passed" in done.stdout and "cublasLtCreate" in done.stdout
+
+
+@needs_double
+@pytest.mark.skipif(not FULL, reason="it is slow; make test-full runs it")
+def test_a_gpu_whose_calls_do_not_repeat_fails(check, faulty):
+    env = emulated() | faulty({"bench*--check*--batch=1*": editing('r["repeat_difference"] = 1e-7')})
+    done = check("--device=cuda", "--cases=lerobot-pi05/missing-camera", "--policy=pi0.5", env=env)
+    assert (done.returncode, done.stderr) == (1, "1 failed\n"), done.stdout
+    assert "repeated: FAILED: the same call gives actions that differ by 1.0e-07" in done.stdout
 
 
 def test_a_hang_a_crash_and_wrong_actions_each_cost_one_result(check, faulty):

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import re
 import subprocess
 import sys
@@ -40,6 +41,10 @@ def main():
     folder, original = Path(sys.argv[1]), sys.stdin.read()
     if re.search(r"^\s*#\s*include", original, re.MULTILINE):
         sys.exit("NVRTC has no headers to include")
+    if edit := os.environ.get("CUDA_DOUBLE_EDIT"):  # "OLD => NEW" stands for a compiler's mistake
+        old, new = edit.split(" => ")
+        assert old in original, f"the source lacks {old}"
+        original = original.replace(old, new)
     inputs = original + "".join((HERE / name).read_text() for name in ("device.hpp", "kernel.h", "compile.py"))
     library = folder / f"{hashlib.sha256(inputs.encode()).hexdigest()[:16]}.so"
     folder.mkdir(exist_ok=True)

@@ -129,6 +129,20 @@ class Timing:
             self.error = f"{error:.1e}"
             self.report.succeed(f"{self.name} against the CPU", error)
 
+    def check_consistency(self, batch: int) -> None:
+        """A race between a GPU's threads, or something left over from an earlier call, shows only here."""
+        if self.answer is None:
+            return
+        name = f"{self.name} repeated" if batch == 1 else f"{self.name} in a batch of {batch}"
+        with self.report.step(name):
+            result = self.bench("--no-stages", "--check", f"--batch={batch}")
+            repeated, alone = result["repeat_difference"], result["alone_difference"]
+            allowed = 0 if batch == 1 else TOLERANCES[self.precision]
+            assert repeated == 0, f"the same call gives actions that differ by {repeated:.1e}"
+            assert alone <= allowed, f"an observation alone in a fresh context differs by {alone:.1e}"
+            self.report.progress(f"{name}: {result['chunks_per_second']:.4g} chunks a second")
+            self.report.succeed(name, alone)
+
     def measure_stages(self) -> None:
         """Apart from the headline, as waiting for each stage slows a GPU."""
         if self.answer is None:

@@ -28,6 +28,7 @@ from limits import Deadline, LimitedPirun  # noqa: E402
 from report import Report, open_results  # noqa: E402
 
 MODES = ["max-autotune", "none", "default", "reduce-overhead", "max-autotune-no-cudagraphs"]
+BATCHES = [1, 3]  # the larger products of three requests take other kernels than those of one
 QUICK_SECONDS = 170  # which leaves ten of three minutes for cleaning up
 QUICK_TIMEOUT, SWEEP_TIMEOUT = 45, 180
 
@@ -160,6 +161,9 @@ class Plan:
             writer.join()
             headlines.append((device, default, others, self.measure(device, default)))
         for device, default, others, timings in headlines:
+            for batch in BATCHES if device["kind"] == "gpu" else []:
+                for timing in timings:
+                    timing.check_consistency(batch)
             for precision in others:
                 self.conform(device, precision, self.modes(precision))
             self.conform(device, default, self.modes(default)[1:])

@@ -18,11 +18,6 @@ static void *typed_row(const operand *x, int row)
     return (char *)x->data + (size_t)row * x->stride * dtype_size(x->type);
 }
 
-static float value_at(const operand *x, int row, int col)
-{
-    return dtype_load(x->type, typed_row(x, row), (size_t)col);
-}
-
 static void read_row(const operand *x, int row, float *into)
 {
     dtype_widen(x->type, typed_row(x, row), (size_t)x->cols, into);
@@ -107,12 +102,28 @@ static segment segment_of_row(const cpu_call *call, int row)
     return s;
 }
 
-/* One number of K or V, for a segment's `key`th key. */
-static float key_value(const cpu_call *call, int own_slot, int past_slot, const segment *s, int key, int col)
+/* A row of an operand in either type. */
+typedef struct {
+    const void *values;
+    dtype type;
+} any_row;
+
+static any_row any_row_at(const operand *x, int row)
+{
+    return (any_row){typed_row(x, row), x->type};
+}
+
+static float value_at(any_row row, int col)
+{
+    return dtype_load(row.type, row.values, (size_t)col);
+}
+
+/* The row of K or V for a segment's `key`th key. */
+static any_row key_row(const cpu_call *call, int own_slot, int past_slot, const segment *s, int key)
 {
     if (key < s->past_keys)
-        return value_at(&call->in[past_slot], s->first_past + key, col);
-    return value_at(&call->in[own_slot], s->first_own + key - s->past_keys, col);
+        return any_row_at(&call->in[past_slot], s->first_past + key);
+    return any_row_at(&call->in[own_slot], s->first_own + key - s->past_keys);
 }
 
 static void attention_head(const cpu_call *call, int row, int head, float *out, float *scores)
@@ -122,12 +133,13 @@ static void attention_head(const cpu_call *call, int row, int head, float *out, 
     int size = call->node->attr.head_size;
     int kv_col = head / (call->out.cols / call->in[ATTENTION_K].cols) * size;
     int keys = s.past_keys + (call->node->attr.causal ? row - s.first_query + 1 : s.own_keys);
+    any_row q = any_row_at(&call->in[ATTENTION_Q], row);
     float largest = -INFINITY;
     for (int key = 0; key < keys; key++) {
+        any_row k = key_row(call, ATTENTION_K, ATTENTION_PAST_K, &s, key);
         double sum = 0;
         for (int i = 0; i < size; i++)
-            sum += (double)value_at(&call->in[ATTENTION_Q], row, head * size + i) *
-                   key_value(call, ATTENTION_K, ATTENTION_PAST_K, &s, key, kv_col + i);
+            sum += (double)value_at(q, head * size + i) * value_at(k, kv_col + i);
         scores[key] = key < mask->rows && *row_at(mask, key) == 0 ? -INFINITY : (float)(sum / sqrt(size));
         largest = fmaxf(largest, scores[key]);
     }
@@ -136,9 +148,10 @@ static void attention_head(const cpu_call *call, int row, int head, float *out, 
         total += scores[key] = expf(scores[key] - largest);
     memset(out, 0, (size_t)size * sizeof *out);
     for (int key = 0; key < keys; key++) {
+        any_row v = key_row(call, ATTENTION_V, ATTENTION_PAST_V, &s, key);
         float weight = (float)(scores[key] / total);
         for (int i = 0; i < size; i++)
-            out[i] += weight * key_value(call, ATTENTION_V, ATTENTION_PAST_V, &s, key, kv_col + i);
+            out[i] += weight * value_at(v, kv_col + i);
     }
 }
 

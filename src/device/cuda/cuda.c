@@ -31,6 +31,7 @@ static bool identify(int index, cuda_device *d, pirun_error *err)
                           .async_copies = true,
                           .replays = true,
                           .inexact_variants = true,
+                          .attention_has_state = true,
                           .linear_precisions = 1U << PRECISION_BF16,
                           .attention_precisions = 1U << PRECISION_BF16,
                           .auto_precision = PRECISION_BF16};

@@ -32,9 +32,9 @@ enum { CUDA_ALIGNMENT = 256, PRODUCT_CANDIDATES = 8 };
  * first candidate and each thin tile follow. */
 enum { VARIANT_CUBLAS = PRODUCT_CANDIDATES, VARIANT_THIN, LINEAR_VARIANTS = VARIANT_THIN + THIN_TILE_COUNT };
 
-/* Attention's variants. A large GPU gives a probe's few keys a block for each tile, so without the second the start-up
- * check would never see the running softmax, or a result that needs no merging. */
-enum { KEYS_DIVIDED, KEYS_WHOLE, ATTENTION_VARIANTS };
+/* Attention's variants. A large GPU gives a probe's few keys a block for each tile. Without the other two, the start-up
+ * check would never see a result that needs no merging, nor parts of several tiles. */
+enum { KEYS_DIVIDED, KEYS_WHOLE, KEYS_HALVED, ATTENTION_VARIANTS };
 
 enum { MAX_DIVIDED_BLOCKS = 512 }; /* in a launch of attention whose keys are divided */
 

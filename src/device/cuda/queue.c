@@ -40,11 +40,28 @@ static bool set_up(cuda_queue *q, arena *memory, pirun_error *err)
     return !q->replay || atomic_load(q->prepared->is_warm) || cuda_warm_products(q, err);
 }
 
+static bool has_widened_weights(const cuda_prepared *p)
+{
+    const plan *layout = p->base.plan;
+    for (const launch *l = layout->launches; l < layout->launches + layout->launch_count; l++) {
+        const matrix *m = l->node->weights;
+        if (m && m->type != DTYPE_F32 && cuda_weight_type(p->device, m) == DTYPE_F32)
+            return true;
+    }
+    return false;
+}
+
 queue *cuda_open_queue(const prepared *p, float *host, bool replay, arena *memory, pirun_error *err)
 {
     cuda_queue *q =
         arena_copy(memory, &(cuda_queue){{p, host}, (const cuda_prepared *)p, .replay = replay}, 1, sizeof *q, err);
-    return q && cuda_enter(q->prepared->device, err) && cuda_leave(set_up(q, memory, err)) ? &q->base : NULL;
+    if (!q || !cuda_enter(q->prepared->device, err))
+        return NULL;
+    if (cuda_leave(set_up(q, memory, err)))
+        return &q->base;
+    if (err->code == PIRUN_OUT_OF_MEMORY && has_widened_weights(q->prepared))
+        error_append(err, ". With the option cuda.widen_at_load=false, the weights would take less");
+    return NULL;
 }
 
 static bool enqueue_recording(const void *job, pirun_error *err)

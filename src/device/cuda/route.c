@@ -7,7 +7,7 @@ static const struct {
 } THIN_TILES[THIN_TILE_COUNT] = {{32, 16}, {64, 32}, {64, 64}};
 
 /* Beyond both, a product's arithmetic outweighs its launches, and cuBLASLt is better at that. */
-enum { THIN_MAX_ROWS = 64, THIN_MAX_MULTIPLICATIONS = 1 << 29 };
+enum { THIN_MAX_ROWS = 64, THIN_MAX_MULTIPLICATIONS = 1 << 22 /* for each multiprocessor */ };
 
 /* cuBLASLt's own GELU is of unstated accuracy, and it has no gain for each column that all its kernels take. What it
  * adds must have the type of its result. */
@@ -41,11 +41,12 @@ static bool thin_can_load(const launch *l)
            l->in[LINEAR_NORM_SHIFT].offset % 4 == 0;
 }
 
-static bool thin_should_pay(const launch *l, int rows)
+static bool thin_should_pay(const cuda_device *d, const launch *l, int rows)
 {
     const matrix *m = l->node->weights;
     bool saves_a_launch = needs_narrowing(l) || !cuda_can_be_direct(l);
-    return saves_a_launch && (rows <= THIN_MAX_ROWS || (double)rows * m->rows * m->cols <= THIN_MAX_MULTIPLICATIONS);
+    double multiplications = (double)rows * m->rows * m->cols / d->multiprocessors;
+    return saves_a_launch && (rows <= THIN_MAX_ROWS || multiplications <= THIN_MAX_MULTIPLICATIONS);
 }
 
 static cuda_grid thin_grid(const launch *l, int tile, int rows)
@@ -79,7 +80,7 @@ bool cuda_thin_route(const cuda_device *d, const launch *l, const int *rounded, 
         return false;
     int rows = extent_value(l->out.rows, rounded);
     bool is_chosen = l->variant >= VARIANT_THIN && rounded[GRAPH_BATCH] <= 1;
-    if (!is_chosen && !thin_should_pay(l, rows))
+    if (!is_chosen && !thin_should_pay(d, l, rows))
         return false;
     int tile = is_chosen ? l->variant - VARIANT_THIN : cheapest_tile(d, l, rows);
     *kernel = (kernel_id)(KERNEL_THIN + 2 * tile + (l->in[0].type == DTYPE_F32));
@@ -107,7 +108,9 @@ cuda_grid cuda_attention_grid(const cuda_device *d, const launch *l, const int *
     cuda_grid g = {bounds.segments * query_tiles, bounds.kv_heads, .threads = ATTENTION_THREADS};
     int wanted_blocks = MIN(3 * d->multiprocessors / 2, MAX_DIVIDED_BLOCKS);
     int most_parts = MAX(1, MIN(ATTENTION_MAX_PARTS, wanted_blocks / (g.x * g.y)));
-    int tiles_per_part = l->variant == KEYS_WHOLE ? key_tiles : CEIL_DIV(key_tiles, most_parts);
+    if (l->variant != KEYS_DIVIDED)
+        most_parts = MIN(most_parts, l->variant == KEYS_HALVED ? 2 : 1);
+    int tiles_per_part = CEIL_DIV(key_tiles, most_parts);
     g.z = CEIL_DIV(key_tiles, tiles_per_part);
     *split = (attention_split){.parts = g.z, .keys_per_part = tiles_per_part * ATTENTION_KEYS, .tiles = query_tiles};
     return g;
