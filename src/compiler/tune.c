@@ -11,6 +11,8 @@
 static const double BUDGET_SECONDS = 8;
 static const double SAMPLE_SECONDS = 2e-3; /* a short kernel is repeated for about this long */
 static const double NEEDED_GAIN = 0.03;    /* in every round; less may be noise, and the default stays */
+static const double WARM_SECONDS = 0.25;   /* an idle device is slow at first, which would count against the default */
+enum { MAX_WARM_RUNS = 32 };               /* so that a tiny policy does not wait for that */
 enum { ROUNDS = 2, MAX_REPEATS = 16, MAX_VARIANTS = 32 };
 enum { UNTIMED = MAX_VARIANTS }; /* as a choice: the default, until a later start has time for it */
 
@@ -32,7 +34,8 @@ typedef struct {
     group *groups;
     int group_count;
     execution *execution;
-    double deadline;
+    int warm_runs;
+    double warm_at, deadline;
 } tuner;
 
 static double multiply_adds(const node *n, const int *variables)
@@ -171,16 +174,18 @@ static bool time_variant(tuner *t, group *g, int variant, int repeats, double *s
     return ok;
 }
 
-static int fastest(double times[ROUNDS][MAX_VARIANTS], int variants)
+/* `default_after` is the default's time once more, after all the others. */
+static int fastest(double times[ROUNDS][MAX_VARIANTS], double default_after, int variants)
 {
+    double to_beat = default_after;
+    for (int round = 0; round < ROUNDS; round++)
+        to_beat = fmin(to_beat, times[round][0]);
     int best = 0;
     double best_total = INFINITY;
     for (int variant = 1; variant < variants; variant++) {
         double total = 0;
         for (int round = 0; round < ROUNDS; round++)
-            total += times[round][variant] < (1 - NEEDED_GAIN) * fmin(times[0][0], times[ROUNDS - 1][0])
-                         ? times[round][variant]
-                         : INFINITY;
+            total += times[round][variant] < (1 - NEEDED_GAIN) * to_beat ? times[round][variant] : INFINITY;
         if (total < best_total)
             best = variant, best_total = total;
     }
@@ -190,8 +195,12 @@ static int fastest(double times[ROUNDS][MAX_VARIANTS], int variants)
 static bool tune_group(tuner *t, group *g, char *choice, pirun_error *err)
 {
     double once = 0, times[ROUNDS][MAX_VARIANTS] = {{0}};
-    if (!fill_operands(t, &t->x->plan.launches[g->members[0]], err) || !time_variant(t, g, 0, 1, &once, err))
+    if (!fill_operands(t, &t->x->plan.launches[g->members[0]], err))
         return false;
+    do {
+        if (!time_variant(t, g, 0, 1, &once, err))
+            return false;
+    } while (++t->warm_runs < MAX_WARM_RUNS && platform_seconds() < t->warm_at);
     int repeats = (int)fmax(1, fmin(MAX_REPEATS, SAMPLE_SECONDS / fmax(once, 1e-9)));
     if (platform_seconds() + once * repeats * ROUNDS * g->variants > t->deadline)
         return true;
@@ -207,7 +216,10 @@ static bool tune_group(tuner *t, group *g, char *choice, pirun_error *err)
                 return false;
         }
     }
-    *choice = (char)fastest(times, g->variants);
+    double default_after;
+    if (!time_variant(t, g, 0, repeats, &default_after, err))
+        return false;
+    *choice = (char)fastest(times, default_after, g->variants);
     return true;
 }
 
@@ -222,6 +234,7 @@ static bool measure(tuner *t, char *choices, pirun_error *err)
     execution_set_variables(t->execution, t->x->plan.graph->typical);
     if (!do_step(t, STEP_UPLOAD, 0, t->x->plan.input_floats, err) || !do_step(t, STEP_WAIT, 0, 0, err))
         return false;
+    t->warm_at = platform_seconds() + WARM_SECONDS;
     for (int i = 0, tried = 0; i < t->group_count && platform_seconds() < t->deadline; i++) {
         if (choices[i] != UNTIMED)
             continue;

@@ -112,6 +112,18 @@ static bool fakes_speed(const launch *l)
     return true;
 }
 
+/* The default is the faster variant, once the device is warm. */
+static bool fakes_trial(const launch *l)
+{
+    if (!l->trial || !remote.starts_cold)
+        return false;
+    if (l->variant > 0)
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    else if (remote.default_trials++ < 3)
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    return true;
+}
+
 static bool carry_out(remote_queue *q, command c, pirun_error *err)
 {
     float *own = q->inner->host, *host = q->base.host;
@@ -125,7 +137,7 @@ static bool carry_out(remote_queue *q, command c, pirun_error *err)
     memcpy(variables, own, sizeof variables); /* as a recorded launch would have to */
     for (size_t i = c.first; i < c.first + c.count; i++) {
         const launch *l = &q->base.prepared->plan->launches[i];
-        if (fakes_speed(l))
+        if (fakes_speed(l) || fakes_trial(l))
             continue;
         if (!REFERENCE_BACKEND.run(q->inner, (int)i, 1, variables, err))
             return false;

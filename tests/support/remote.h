@@ -8,6 +8,8 @@ typedef struct {
     bool is_gpu, is_integrated, blocking_copies;
     bool is_slow;            /* at the compiler's speed check, which otherwise takes it no time at all */
     int speed_checks;        /* launches of that, so far */
+    bool starts_cold;        /* the tuner's first trials are slow */
+    int default_trials;      /* of variant 0, so far */
     size_t memory;           /* 0 for plenty */
     const char *lacks;       /* it cannot build the operation with this label, or with "*" any */
     const char *miscompiles; /* it gets this one slightly wrong */

@@ -230,6 +230,19 @@ static void a_fast_gpu_is_kept_although_it_lacks_the_precision(void **state)
     check_one_warning("lacks the precision bf16, so it uses f32");
 }
 
+static void tuning_does_not_hold_a_slow_start_against_the_default(void **state)
+{
+    (void)state;
+    text folder = scratch_folder();
+    remote = (remote_behaviour){.starts_cold = true};
+    program *p = compile((compile_settings){.device = "remote", .mode = "max-autotune", .cache_folder = folder.s});
+    assert_ok(p && remote.default_trials > 3);
+    const plan *layout = &p->executable.plan;
+    for (int i = 0; i < layout->launch_count; i++)
+        assert_int_equal(layout->launches[i].variant, 0);
+    program_free(p);
+}
+
 static void a_named_device_is_never_swapped_for_another(void **state)
 {
     (void)state;
@@ -278,6 +291,7 @@ int main(void)
         cmocka_unit_test(auto_takes_a_gpu_that_works_and_fits),
         cmocka_unit_test(auto_takes_the_faster_of_gpu_and_cpu_and_remembers_it),
         cmocka_unit_test(a_fast_gpu_is_kept_although_it_lacks_the_precision),
+        cmocka_unit_test(tuning_does_not_hold_a_slow_start_against_the_default),
         cmocka_unit_test(a_named_device_is_never_swapped_for_another),
         cmocka_unit_test(a_back_ends_options_apply_to_it_alone),
         cmocka_unit_test(timing_and_watching_change_no_result),
