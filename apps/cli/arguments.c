@@ -107,12 +107,12 @@ static bool is_flag(const command *c, const char *word)
 }
 
 /* Whether `word` carries on a list of numbers. A lone number could also be a model, as in checkpoints/010000. */
-static bool continues_list(const char *list, const char *word, bool has_model)
+static bool continues_list(const char *list, const char *word, bool has_operands)
 {
     if (!word || !word[0] || text_after(word, "--") || word[strspn(word, "0123456789+-.eE,[]() ")])
         return false;
     bool open = strpbrk(list, "[(") && !strpbrk(list, "])");
-    return has_model || open || text_ends_with(list, ",");
+    return has_operands || open || text_ends_with(list, ",");
 }
 
 static bool takes_path(const flag *f)
@@ -148,17 +148,30 @@ static bool read_flag(const command *c, char *const *words, int *at, arena *memo
         return fail(err, PIRUN_BAD_ARGUMENT, "--%s needs a value: --%s %s", f->name, f->name, f->value);
     if (!equals)
         item->value = words[++*at];
-    while (f->numbers && item->value && continues_list(item->value, words[*at + 1], args->model))
+    bool has_operands = c->takes_dataset ? args->dataset : args->model;
+    while (f->numbers && item->value && continues_list(item->value, words[*at + 1], has_operands))
         item->value = arena_format(memory, err, "%s %s", item->value, words[++*at]);
     if (item->value && takes_path(f) && item->value[0] == '~')
         item->value = arena_format(memory, err, "%s", expand_home(item->value).s);
     return item->value;
 }
 
-static bool read_model(const command *c, const char *word, arguments *args, pirun_error *err)
+static bool read_dataset(const command *c, const char *word, arguments *args, pirun_error *err)
+{
+    if (args->dataset)
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "%s takes one MODEL and one DATASET, but also got '%s'; quote a value that has spaces", c->name,
+                    word);
+    args->dataset = word;
+    return true;
+}
+
+static bool read_operand(const command *c, const char *word, arguments *args, pirun_error *err)
 {
     if (!c->takes_model)
         return fail(err, PIRUN_BAD_ARGUMENT, "%s takes only flags, but got '%s'", c->name, word);
+    if (args->model && c->takes_dataset)
+        return read_dataset(c, word, args, err);
     if (args->model)
         return fail(err, PIRUN_BAD_ARGUMENT, "%s takes one MODEL, but got '%s' and '%s'; quote a value that has spaces",
                     c->name, args->model, word);
@@ -176,7 +189,7 @@ bool arguments_parse(const command *c, char *const *words, arena *memory, argume
     for (int at = 0; ok && words[at] && !args->help; at++) {
         const char *word = words[at];
         if (flags_ended || word[0] != '-')
-            ok = read_model(c, word, args, err);
+            ok = read_operand(c, word, args, err);
         else if (text_equal(word, "--"))
             flags_ended = true;
         else if (text_equal(word, "--help") || text_equal(word, "-h"))
@@ -188,6 +201,10 @@ bool arguments_parse(const command *c, char *const *words, arena *memory, argume
         args->model = c->default_model;
     if (ok && c->takes_model && !args->help && (!args->model || !args->model[0]))
         return fail(err, PIRUN_BAD_ARGUMENT, "%s needs a MODEL: a checkpoint's folder, owner/name on the Hub, or demo",
+                    c->name);
+    if (ok && c->takes_dataset && !args->help && (!args->dataset || !args->dataset[0]))
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "%s needs a DATASET after the MODEL: a LeRobot dataset's folder, or owner/name on the Hub",
                     c->name);
     return ok;
 }

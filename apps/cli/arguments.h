@@ -14,6 +14,7 @@ struct arguments {
     argument *items; /* in the order given */
     int count;
     bool help;
+    const char *dataset;
 };
 
 /* `words` are those after the command's name, and end with NULL. */

@@ -25,6 +25,7 @@ typedef struct {
     const char *details; /* paragraphs and examples, with their own line feeds */
     bool takes_model;
     const char *default_model; /* NULL if MODEL must be given */
+    bool takes_dataset;        /* after the model */
     const flag_group *groups[COMMAND_MAX_GROUPS];
 
     /* `memory` is freed afterwards. A failure with PIRUN_BAD_ARGUMENT counts as wrong usage. */

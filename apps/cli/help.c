@@ -16,9 +16,12 @@ static void print_flag(const flag *f)
 void print_command_help(const command *c)
 {
     const char *model = c->default_model ? " [MODEL]" : " MODEL";
-    say("Usage: pirun %s%s [FLAGS]\n\n%s.\n\n%s", c->name, c->takes_model ? model : "", c->summary, c->details);
+    say("Usage: pirun %s%s%s [FLAGS]\n\n", c->name, c->takes_model ? model : "", c->takes_dataset ? " DATASET" : "");
+    say("%s.\n\n%s", c->summary, c->details);
     if (c->takes_model)
         say("\nMODEL is a checkpoint's folder, owner/name[@revision] on the Hugging Face Hub, or demo.\n");
+    if (c->takes_dataset)
+        say("DATASET is a LeRobot dataset's folder, or its owner/name on the Hub.\n");
     for (int i = 0; i < COMMAND_MAX_GROUPS && c->groups[i]; i++) {
         say("\n%s:\n", c->groups[i]->title);
         for (const flag *f = c->groups[i]->flags; f->name; f++)

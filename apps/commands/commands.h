@@ -13,6 +13,7 @@
     X(export)               \
     X(bench)                \
     X(verify)               \
+    X(eval)                 \
     X(cache)                \
     X(download)             \
     X(devices)

@@ -1,4 +1,5 @@
 #include "cli/console.h"
+#include "cli/dataset.h"
 #include "cli/description.h"
 #include "cli/loading.h"
 #include "cli/made_up.h"
@@ -6,6 +7,7 @@
 #include "commands/commands.h"
 #include "formats/json.h"
 #include "recording/recording.h"
+#include "verify/from_dataset.h"
 #include "verify/layers.h"
 #include "verify/sides.h"
 
@@ -19,7 +21,8 @@ static const flag_group verify_flags = {
     (const flag[]){
         {"against", "CHECKPOINT", "for an ONNX export: the checkpoint that it was made from"},
         {"recording", "PATH", "observations from `serve --record`: a file or a folder (default: made-up ones)"},
-        {"observations", "N", "how many to run (default: 3 made-up ones, or a recording's first 100)"},
+        {"dataset", "DATASET", "observations from a LeRobot dataset: a folder, or owner/name on the Hub"},
+        {"observations", "N", "how many to run (default: 3 made-up ones, a recording's first 100, or 20 of a dataset)"},
         {"tolerance", "SHARE", "the largest error allowed, as a share of a joint's range: 0.02 (the default) or 2%"},
         JSON_FLAG,
         {0},
@@ -37,7 +40,7 @@ typedef struct {
 typedef struct {
     const arguments *args;
     arena *memory;
-    const char *recording;
+    const char *recording; /* the user's, or one that was made from a dataset */
     int limit;
     double tolerance;
     sides sides;
@@ -233,6 +236,8 @@ static cJSON *summarize(const verification *v, const answers *tested, const answ
     cJSON_AddNumberToObject(result, "reference_steps", number_at(reference->description, "recipe.sampling.steps"));
     cJSON_AddNumberToObject(result, "observations", tested->count);
     cJSON_AddBoolToObject(result, "recorded", v->recording != NULL);
+    if (flag_text(v->args, "dataset"))
+        cJSON_AddStringToObject(result, "dataset", flag_text(v->args, "dataset"));
     cJSON *joints = cJSON_AddArrayToObject(result, "joints");
     double worst = 0;
     for (int column = 0; column < tested->width; column++)
@@ -244,13 +249,20 @@ static cJSON *summarize(const verification *v, const answers *tested, const answ
     return result;
 }
 
+static text source_text(const cJSON *result)
+{
+    if (value_at(result, "dataset"))
+        return text_format("from %s", string_at(result, "dataset"));
+    return text_format("%s", is_true_at(result, "recorded") ? "recorded" : "made up");
+}
+
 static void print_summary(const cJSON *r)
 {
     const cJSON *joints = value_at(r, "joints"), *layers = value_at(r, "layers"), *item;
     say("Device        %s\n", conditions_text(r).s);
     say("Against       the checkpoint in float32 on the CPU, with its own %.0f steps\n",
         number_at(r, "reference_steps"));
-    say("Observations  %.0f, %s\n\n", number_at(r, "observations"), is_true_at(r, "recorded") ? "recorded" : "made up");
+    say("Observations  %.0f, %s\n\n", number_at(r, "observations"), source_text(r).s);
     say("%-24s %12s %12s %12s %10s\n", "Joint", "worst error", "seed spread", "range", "share");
     cJSON_ArrayForEach (item, joints)
         say("%-24s %12.3g %12.3g %12.4g %8.3f %%\n", string_at(item, "name"), number_at(item, "error"),
@@ -298,10 +310,16 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
 {
     verification v = {args, memory, flag_text(args, "recording"), .tolerance = 0.02, .drift.memory = memory};
     answers tested, reference;
-    v.limit = v.recording ? 100 : 3;
+    bool has_dataset = flag_text(args, "dataset");
+    v.limit = v.recording ? 100 : has_dataset ? 20 : 3;
     if (!flag_int(args, "observations", 1, MAX_OBSERVATIONS, &v.limit, err) ||
-        !read_tolerance(flag_text(args, "tolerance"), &v.tolerance, err) ||
-        !sides_choose(args, memory, &v.sides, err) || !collect(&v, &v.sides.tested, false, &tested, err))
+        !read_tolerance(flag_text(args, "tolerance"), &v.tolerance, err) || !from_dataset_check_flags(args, err))
+        return false;
+    if (!sides_choose(args, memory, &v.sides, err))
+        return false;
+    if (has_dataset && !from_dataset_record(args, &v.sides.reference, v.limit, memory, &v.recording, err))
+        return false;
+    if (!collect(&v, &v.sides.tested, false, &tested, err))
         return false;
     v.limit = tested.count; /* a server may still be adding to the recording */
     if (!collect(&v, &v.sides.reference, true, &reference, err))
@@ -327,11 +345,13 @@ static bool run_verify(const arguments *args, arena *memory, pirun_error *err)
 const command verify_command = {
     .name = "verify",
     .summary = "Compare a device, precision or export with the checkpoint in float32",
-    .details = "Both run the same observations with the same noise. The exit status is 1 if a joint's worst error is\n"
-               "past the tolerance. Made-up frames are noise, so prefer a recording from your own robot.\n\n"
-               "  pirun verify my-checkpoint --precision int8 --recording policy_records\n"
-               "  pirun verify policy.onnx --against my-checkpoint\n",
+    .details =
+        "Both run the same observations with the same noise. The exit status is 1 if a joint's worst error is\n"
+        "past the tolerance. Made-up frames are noise, so prefer a recording or a dataset from your own robot.\n\n"
+        "  pirun verify my-checkpoint --precision int8 --recording policy_records\n"
+        "  pirun verify my-checkpoint --precision int8 --dataset my-dataset\n"
+        "  pirun verify policy.onnx --against my-checkpoint\n",
     .takes_model = true,
-    .groups = {&verify_flags, &made_up_flags, &loading_flags, &running_flags},
+    .groups = {&verify_flags, &dataset_flags, &made_up_flags, &loading_flags, &running_flags},
     .run = run_verify,
 };
