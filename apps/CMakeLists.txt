@@ -28,3 +28,4 @@ if(NOT PIRUN_SANITIZE)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/demo.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/page.cmake)

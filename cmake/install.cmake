@@ -29,6 +29,7 @@ if(TARGET pirun)
     set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
     install(TARGETS pirun pirun_python DESTINATION pirun/native ${in_wheel})
     install(DIRECTORY demo/checkpoint/ DESTINATION pirun/native/share/pirun/demo ${in_wheel})
+    install(FILES ${PROJECT_BINARY_DIR}/share/pirun/page.html DESTINATION pirun/native/share/pirun ${in_wheel})
 endif()
 
 # What scripts/make-archive starts from. It keeps bin/ for its launchers.

@@ -286,6 +286,11 @@ PIRUN_API const int32_t *pirun_context_tokens(const pirun_context *context, size
  * black at -1 and white at 1. `camera` receives the name of the slot that it filled. */
 PIRUN_API const float *pirun_context_image(const pirun_context *context, int index, const char **camera, int *size);
 
+/* The same values for any picture, without loading a policy. `description` is its pirun_policy_describe, or a server's
+ * /describe. `planes` has room for `capacity` floats, and needs three times the square of the recipe's images.size. */
+PIRUN_API pirun_status pirun_fit_image(const char *description, const pirun_image *image, float *planes,
+                                       size_t capacity, pirun_error *error);
+
 /* The name and time of stage `index`, or NULL past the last one. The setting "time_stages" splits up "network". The
  * times are those of the whole batch. */
 PIRUN_API const char *pirun_context_stage(const pirun_context *context, int index, double *milliseconds);

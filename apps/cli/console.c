@@ -116,6 +116,15 @@ bool say_json(cJSON *value, pirun_error *err)
     return true;
 }
 
+text quoted(const char *string)
+{
+    text result = {"\""};
+    for (; *string; string++)
+        text_append(&result, *string == '\n' ? "\\n" : "%c", *string);
+    text_append(&result, "\"");
+    return result;
+}
+
 text size_text(double size)
 {
     if (size >= 1e9)

@@ -15,6 +15,9 @@ void say_wrapped(const char *label, int indent, const char *words);
 /* Prints a value and deletes it. NULL counts as a lack of memory. */
 bool say_json(cJSON *value, pirun_error *err);
 
+/* In quotation marks, and on one line. */
+text quoted(const char *string);
+
 /* Such as "6.1 GB". */
 text size_text(double size);
 

@@ -8,6 +8,7 @@
     X(demo)                 \
     X(infer)                \
     X(serve)                \
+    X(view)                 \
     X(lerobot)              \
     X(inspect)              \
     X(export)               \

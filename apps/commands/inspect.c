@@ -5,6 +5,8 @@
 #include "cli/timings.h"
 #include "commands/commands.h"
 #include "formats/json.h"
+#include "recording/recording.h"
+#include "recording/summary.h"
 
 #include <stdlib.h>
 
@@ -137,15 +139,6 @@ static void print_actions(const cJSON *d)
             robot);
 }
 
-static text quoted(const char *string)
-{
-    text result = {"\""};
-    for (; *string; string++)
-        text_append(&result, *string == '\n' ? "\\n" : "%c", *string);
-    text_append(&result, "\"");
-    return result;
-}
-
 static void print_prompt(const cJSON *d)
 {
     say("\nPrompt\n  %s, at most %.0f tokens\n", quoted(string_at(d, "recipe.prompt.template")).s,
@@ -196,8 +189,19 @@ static bool write_recipe(const cJSON *d, const char *path, arena *memory, pirun_
     return true;
 }
 
+static bool inspect_recording(const arguments *args, arena *memory, pirun_error *err)
+{
+    for (int i = 0; i < args->count; i++)
+        if (!text_equal(args->items[i].flag->name, "json"))
+            return fail(err, PIRUN_BAD_ARGUMENT, "--%s is for a policy, but %s is a recording",
+                        args->items[i].flag->name, args->model);
+    return recording_summarize(args->model, flag_is_on(args, "json"), memory, err);
+}
+
 static bool run_inspect(const arguments *args, arena *memory, pirun_error *err)
 {
+    if (is_recording(args->model))
+        return inspect_recording(args, memory, err);
     char *json;
     const char *recipe_path;
     const pirun_options *options = options_from_flags(args, memory, err);
@@ -226,9 +230,11 @@ const command inspect_command = {
     .name = "inspect",
     .summary = "Show what a policy expects, and every assumption made",
     .details = "It lists the cameras, joints, horizon and memory, the resolved compile options, and where each\n"
-               "operation would run. It does not load the large weights.\n\n"
+               "operation would run. It does not load the large weights.\n"
+               "For a recording from `serve --record`, it sums up the clients, times, prompts and warnings.\n\n"
                "  pirun inspect my-checkpoint\n"
-               "  pirun inspect my-openpi-checkpoint --preset pi05_libero --write-recipe my-robot.json\n",
+               "  pirun inspect my-openpi-checkpoint --preset pi05_libero --write-recipe my-robot.json\n"
+               "  pirun inspect policy_records/20260101-120000-1234.pirec\n",
     .takes_model = true,
     .groups = {&output_flags, &loading_flags, &running_flags, &batch_flags},
     .run = run_inspect,

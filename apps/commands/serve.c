@@ -146,6 +146,12 @@ static bool go_on_if_disk_is_full(const char **folder, const pirun_error *err)
     return true;
 }
 
+static text page_url(const listener *address)
+{
+    bool is_every_network = text_equal(address->host, "0.0.0.0") || text_equal(address->host, "[::]");
+    return text_format("http://%s:%d/", is_every_network ? "localhost" : address->host, address->port);
+}
+
 static bool announce(const listener *address, const server_settings *settings, bool json, pirun_error *err)
 {
     const char *recording_path = settings->recorder ? recorder_path(settings->recorder) : NULL;
@@ -153,6 +159,7 @@ static bool announce(const listener *address, const server_settings *settings, b
         log_info(&console, "only this machine can connect; --host 0.0.0.0 lets others in");
     else if (!settings->api_key)
         log_warning(&console, "anyone who can reach this port can use the policy; set $" KEY_VARIABLE);
+    log_info(&console, "watch it live at %s", page_url(address).s);
     if (recording_path)
         log_info(&console, "recording to %s", recording_path);
     text url = text_format("ws://%s:%d", address->host, address->port);
@@ -201,7 +208,8 @@ static bool run_serve(const arguments *args, arena *memory, pirun_error *err)
 const command serve_command = {
     .name = "serve",
     .summary = "Answer robots over openpi's WebSocket protocol",
-    .details = "It prints its address once it is ready. GET /healthz, /metrics and /describe are on the same port.\n"
+    .details = "It prints its address once it is ready. On the same port, a browser shows what each robot sends and\n"
+               "gets, and there are /healthz, /metrics and /describe.\n"
                "If $" KEY_VARIABLE " is set, clients must send that key. SIGTERM finishes the request in hand.\n"
                "With --max-batch, requests that are already waiting run together; a lone one never waits.\n\n"
                "  pirun serve my-checkpoint --default-prompt \"pick up the cube\"\n"

@@ -1,6 +1,6 @@
 #include "recording/recording.h"
 #include "recording/recording_format.h"
-#include "request/wire.h"
+#include "request/answer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -139,11 +139,16 @@ const char *recorder_path(const recorder *r)
 static void put_step(buffer *out, size_t message_size, const recorded_step *step)
 {
     const pirun_request *request = &step->request;
-    msgpack_packer to = begin_entry(out, 4 + request->use_seed + (request->previous_rows > 0));
+    msgpack_packer to = begin_entry(out, 7 + request->use_seed + (request->previous_rows > 0));
     wire_put_text(&to, "time");
     msgpack_pack_double(&to, step->time);
     wire_put_text(&to, "client");
     msgpack_pack_uint64(&to, step->client);
+    wire_put_text(&to, "infer_ms");
+    msgpack_pack_double(&to, step->infer_ms);
+    wire_put_text(&to, "wait_ms");
+    msgpack_pack_double(&to, step->wait_ms);
+    answer_put_warnings(&to, step->warnings, step->warning_count, true);
     if (request->use_seed) {
         wire_put_text(&to, "seed");
         msgpack_pack_uint64(&to, request->seed);

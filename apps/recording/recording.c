@@ -6,7 +6,9 @@
 #include "recording/recording_format.h"
 #include "request/message.h"
 
-enum { LONGEST_AXIS = 4096 };
+#include <math.h>
+
+enum { LONGEST_AXIS = 4096, MAX_WARNINGS = 1024 };
 
 struct recording {
     const char **paths; /* those still to open, ending with NULL */
@@ -125,6 +127,48 @@ static void settle_rtc_mode(const cJSON *description, pirun_request *request)
     request->rtc_guidance = 0;
 }
 
+static bool read_milliseconds(const wire_value *entry, const char *name, double *value, pirun_error *err)
+{
+    const wire_value *field = wire_field(entry, name);
+    *value = NAN;
+    return !field || wire_read_number(field, value, err) || fail_in(err, "%s", name);
+}
+
+static void copy_text_field(const wire_value *map, const char *name, char *into, size_t size)
+{
+    bytes value = wire_bytes(wire_field(map, name));
+    snprintf(into, size, "%.*s", (int)MIN(value.size, size), value.data ? value.data : "");
+}
+
+static bool read_warnings(recording *r, const wire_value *list, pirun_error *err)
+{
+    if (list && (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size > MAX_WARNINGS))
+        return fail_wire(err, "its warnings are no list of at most %d", MAX_WARNINGS);
+    size_t count = list ? list->via.array.size : 0;
+    pirun_warning *warnings = arena_alloc(&r->step_memory, count, sizeof *warnings, err);
+    if (!warnings)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const wire_value *item = &list->via.array.ptr[i];
+        copy_text_field(item, "code", warnings[i].code, sizeof warnings[i].code);
+        copy_text_field(item, "subject", warnings[i].subject, sizeof warnings[i].subject);
+        copy_text_field(item, "message", warnings[i].message, sizeof warnings[i].message);
+    }
+    r->step.warnings = warnings;
+    r->step.warning_count = count;
+    return true;
+}
+
+static bool read_circumstances(recording *r, const wire_value *entry, pirun_error *err)
+{
+    recorded_step *step = &r->step;
+    return wire_read_integer(required(entry, "client"), 0, UINT64_MAX, &step->client, err) &&
+           wire_read_number(required(entry, "time"), &step->time, err) &&
+           read_milliseconds(entry, "infer_ms", &step->infer_ms, err) &&
+           read_milliseconds(entry, "wait_ms", &step->wait_ms, err) &&
+           read_warnings(r, wire_field(entry, "warnings"), err);
+}
+
 static bool read_step(recording *r, const wire_value *entry, pirun_error *err)
 {
     recorded_step *step = &r->step;
@@ -136,14 +180,14 @@ static bool read_step(recording *r, const wire_value *entry, pirun_error *err)
         return false;
     pirun_request *request = &step->request;
     *request = decoded.request;
+    step->played = decoded.played;
     settle_rtc_mode(r->description, request);
     if (!request->prompt)
         request->prompt = cJSON_GetStringValue(value_at(r->description, "recipe.prompt.fallback"));
     request->use_seed = !request->noise;
     if (request->use_seed && !wire_read_integer(required(entry, "seed"), 0, UINT64_MAX, &request->seed, err))
         return fail_in(err, "seed");
-    return wire_read_integer(required(entry, "client"), 0, UINT64_MAX, &step->client, err) &&
-           wire_read_number(required(entry, "time"), &step->time, err) && read_actions(r, entry, err);
+    return read_circumstances(r, entry, err) && read_actions(r, entry, err);
 }
 
 bool recording_next(recording *r, const recorded_step **step, pirun_error *err)
@@ -166,7 +210,7 @@ bool recording_next(recording *r, const recorded_step **step, pirun_error *err)
     return true;
 }
 
-static const char **list_recordings(const char *folder, arena *memory, pirun_error *err)
+const char **recording_list(const char *folder, arena *memory, pirun_error *err)
 {
     const char **names = folder_list(folder, memory, err);
     int kept = 0;
@@ -185,6 +229,20 @@ static const char **list_recordings(const char *folder, arena *memory, pirun_err
     return kept > 0 ? names : NULL;
 }
 
+bool is_recording(const char *path)
+{
+    if (text_ends_with(path, RECORDING_SUFFIX) && !is_folder(path))
+        return true;
+    input_file file;
+    pirun_error ignored;
+    if (!is_file(path) || !file_open(path, &file, &ignored))
+        return false;
+    char magic[RECORDING_MAGIC_SIZE + 1] = "";
+    bool was_read = file_read_at(&file, 0, RECORDING_MAGIC_SIZE, magic, &ignored);
+    file_close(&file);
+    return was_read && text_equal(magic, RECORDING_MAGIC);
+}
+
 static void release_recording(void *object)
 {
     recording *r = object;
@@ -197,9 +255,25 @@ recording *recording_open(const char *path, arena *memory, pirun_error *err)
     recording *r = arena_alloc(memory, 1, sizeof *r, err);
     if (!r || !arena_defer(memory, release_recording, r, err))
         return NULL;
-    r->paths = is_folder(path) ? list_recordings(path, memory, err)
+    r->paths = is_folder(path) ? recording_list(path, memory, err)
                                : arena_copy(memory, (const char *[]){path, NULL}, 2, sizeof path, err);
     return r->paths && open_next_file(r, err) ? r : NULL;
+}
+
+recording_place recording_tell(const recording *r)
+{
+    return (recording_place){r->offset, r->steps};
+}
+
+void recording_seek(recording *r, recording_place place)
+{
+    r->offset = place.offset;
+    r->steps = place.steps;
+}
+
+const input_file *recording_file(const recording *r)
+{
+    return r->file;
 }
 
 const cJSON *recording_description(const recording *r)

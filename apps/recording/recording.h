@@ -12,8 +12,12 @@ typedef struct {
     pirun_request request; /* as it was run, with its noise or seed and its previous chunk */
     const float *actions;  /* the reply: `rows` of `width` */
     int rows, width;
-    uint64_t client; /* counts connections from 1 */
-    double time;     /* seconds since 1970 */
+    int played;               /* the rows of the client's last chunk that it had played, or -1 if it did not say */
+    uint64_t client;          /* counts connections from 1 */
+    double time;              /* seconds since 1970 */
+    double infer_ms, wait_ms; /* NaN if the recording lacks them, and then it has no warnings either */
+    const pirun_warning *warnings;
+    size_t warning_count;
 } recorded_step;
 
 /* ---- Reading ---- */
@@ -23,8 +27,25 @@ typedef struct recording recording;
 /* `path` is a recording, or a folder whose recordings are read in order. It closes with the arena. */
 recording *recording_open(const char *path, arena *memory, pirun_error *err);
 
+/* A folder's recordings, the oldest first, ending with NULL. It is an error if there is none. */
+const char **recording_list(const char *folder, arena *memory, pirun_error *err);
+
+/* Whether `path` is a file that starts as a recording does, or is named as one. */
+bool is_recording(const char *path);
+
 /* Sets `step` to the next one, which holds until the next call, or to NULL at the end. */
 bool recording_next(recording *r, const recorded_step **step, pirun_error *err);
+
+/* Where the next step lies in the current file, and a way back to there. */
+typedef struct {
+    size_t offset, steps;
+} recording_place;
+
+recording_place recording_tell(const recording *r);
+void recording_seek(recording *r, recording_place place);
+
+/* The file that is being read. */
+const input_file *recording_file(const recording *r);
 
 /* pirun_policy_describe's JSON for the policy that answered the last step, or at first the one that comes next. */
 const cJSON *recording_description(const recording *r);

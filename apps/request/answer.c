@@ -101,6 +101,7 @@ static size_t gather_items(const loaded_policy *policy, const answer *answers, i
 static void take_outcome(pirun_context *context, const pirun_batch_item *items, size_t position, answer *a)
 {
     a->error = items[position].error;
+    a->position = position;
     if (!pirun_context_select(context, position))
         return;
     a->warnings = pirun_context_warnings(context, &a->warning_count);

@@ -32,6 +32,7 @@ typedef struct {
     double inference; /* the seconds that its whole batch took */
 
     /* These belong to the context, and hold until its next call. */
+    size_t position; /* for pirun_context_select */
     const pirun_warning *warnings;
     size_t warning_count;
     const char *refusal;
@@ -47,6 +48,9 @@ void answers_decode(const loaded_policy *policy, answer *answers, int count, are
 
 /* Runs them as one batch on the policy's context, and returns how many that was. `count` is at most its max_batch. */
 int answers_infer(const loaded_policy *policy, answer *answers, int count, arena *memory);
+
+/* The field "warnings" of a reply, or of a recorded step. */
+void answer_put_warnings(msgpack_packer *to, const pirun_warning *warnings, size_t count, bool names_flags);
 
 /* A lack of memory shows in `out`. */
 void answer_put_reply(const loaded_policy *policy, const answer *a, buffer *out);

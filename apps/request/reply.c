@@ -32,16 +32,16 @@ static void put_timing(msgpack_packer *to, const answer *a)
 }
 
 /* Plain lists and maps: openpi's chunk broker would take a row from any array. */
-static void put_warnings(msgpack_packer *to, const answer *a)
+void answer_put_warnings(msgpack_packer *to, const pirun_warning *warnings, size_t count, bool names_flags)
 {
     wire_put_text(to, "warnings");
-    msgpack_pack_array(to, a->warning_count);
-    for (size_t i = 0; i < a->warning_count; i++) {
+    msgpack_pack_array(to, count);
+    for (size_t i = 0; i < count; i++) {
+        const pirun_warning *w = &warnings[i];
         msgpack_pack_map(to, 3);
-        put_text_field(to, "code", a->warnings[i].code);
-        put_text_field(to, "subject", a->warnings[i].subject);
-        const char *message = a->warnings[i].message;
-        put_text_field(to, "message", a->from.names_flags ? with_flags(message).s : message);
+        put_text_field(to, "code", w->code);
+        put_text_field(to, "subject", w->subject);
+        put_text_field(to, "message", names_flags ? with_flags(w->message).s : w->message);
     }
 }
 
@@ -54,7 +54,7 @@ void answer_put_reply(const loaded_policy *policy, const answer *a, buffer *out)
     wire_put_text(&to, "actions");
     wire_put_rows(&to, a->actions, (size_t)policy->horizon, policy->action_width);
     put_timing(&to, a);
-    put_warnings(&to, a);
+    answer_put_warnings(&to, a->warnings, a->warning_count, a->from.names_flags);
     put_text_field(&to, "fingerprint", string_at(policy->description, "fingerprint"));
     if (id) {
         wire_put_text(&to, "id");

@@ -2,18 +2,6 @@
 #include "base/numbers.h"
 #include "server/network.h"
 
-bool socket_send(struct lws *socket, bytes head, bytes body, enum lws_write_protocol kind)
-{
-    buffer out = {0};
-    buffer_reserve(&out, LWS_PRE + head.size + body.size);
-    out.size = LWS_PRE;
-    buffer_append(&out, head.data, head.size);
-    buffer_append(&out, body.data, body.size);
-    bool ok = !out.failed && lws_write(socket, (unsigned char *)out.data + LWS_PRE, out.size - LWS_PRE, kind) >= 0;
-    buffer_free(&out);
-    return ok;
-}
-
 static void schedule_ping(const server *s, connection *c)
 {
     lws_set_timer_usecs(c->socket, s->settings.keepalive * LWS_US_PER_SEC);

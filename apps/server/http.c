@@ -3,131 +3,133 @@
 
 #include <strings.h>
 
-#define PLAIN "Content-Type: text/plain; charset=utf-8\r\n"
-
-typedef struct {
-    const char *status, *headers;
-    bytes body;
-} response;
-
-static response plain(const char *status, const char *headers, const char *body)
-{
-    return (response){status, headers, {body, strlen(body)}};
-}
-
-/* Empty if it is absent or too long. */
-static text header(struct lws *socket, enum lws_token_indexes token)
-{
-    text value;
-    if (lws_hdr_copy(socket, value.s, sizeof value.s, token) <= 0)
-        value.s[0] = '\0';
-    return value;
-}
-
-static bool is_head(struct lws *socket)
-{
-    return lws_hdr_total_length(socket, WSI_TOKEN_HEAD_URI) > 0;
-}
-
-/* Without its query. Empty for methods other than GET and HEAD. */
-static text path_of(struct lws *socket)
-{
-    return header(socket, is_head(socket) ? WSI_TOKEN_HEAD_URI : WSI_TOKEN_GET_URI);
-}
-
-static void respond(struct lws *socket, response r)
-{
-    text head = text_format("HTTP/1.1 %s\r\n%sContent-Length: %zu\r\nConnection: close\r\nServer: pirun\r\n\r\n",
-                            r.status, r.headers, r.body.size);
-    socket_send(socket, (bytes){head.s, strlen(head.s)}, is_head(socket) ? (bytes){0} : r.body, LWS_WRITE_HTTP_FINAL);
-}
-
-/* Takes as long however much of `given` is right. */
-static bool is_same_key(const char *given, const char *key)
-{
-    size_t length = strlen(given), key_length = strlen(key);
-    volatile size_t difference = length ^ key_length;
-    for (size_t i = 0; i < length; i++)
-        difference |= (unsigned char)(given[i] ^ key[i % key_length]);
-    return difference == 0;
-}
-
-/* Api-Key is the scheme of openpi's client, and Bearer that of Prometheus. */
-static bool has_key(const server *s, struct lws *socket)
-{
-    if (!s->settings.api_key)
-        return true;
-    text scheme = header(socket, WSI_TOKEN_HTTP_AUTHORIZATION);
-    char *given = strchr(scheme.s, ' ');
-    if (!given)
-        return false;
-    *given++ = '\0';
-    return text_find((const char *const[]){"Api-Key", "Bearer", NULL}, scheme.s) >= 0 &&
-           is_same_key(given + strspn(given, " "), s->settings.api_key);
-}
+/* ---- Who may ask ---- */
 
 /* Any page that is open in a browser can reach loopback. Even the server's own address is no proof of a friend, since a
  * page's name can be made to resolve to it. */
 static bool has_allowed_origin(const server *s, struct lws *socket)
 {
     return lws_hdr_total_length(socket, WSI_TOKEN_ORIGIN) == 0 || text_find(s->settings.origins, "*") >= 0 ||
-           text_find(s->settings.origins, header(socket, WSI_TOKEN_ORIGIN).s) >= 0;
+           text_find(s->settings.origins, web_header(socket, WSI_TOKEN_ORIGIN).s) >= 0;
+}
+
+/* A browser cannot be given a key in its address bar. So it gets the page, which asks for one. */
+static bool is_browser_opening_page(struct lws *socket)
+{
+    return text_equal(web_path(socket).s, "/") && strstr(web_header(socket, WSI_TOKEN_HTTP_ACCEPT).s, "text/html");
 }
 
 static bool refuse(server *s, struct lws *socket, refusal_reason reason)
 {
-    const response responses[REFUSAL_COUNT] = {
-        [REFUSED_KEY] = plain("401 Unauthorized", PLAIN "WWW-Authenticate: Api-Key\r\n",
-                              "the API key is missing or wrong; send it as `Authorization: Api-Key KEY`\n"),
-        [REFUSED_ORIGIN] = plain("403 Forbidden", PLAIN,
-                                 "browser origins are refused; start the server with --allow-origin to let one in\n"),
-        [REFUSED_FULL] = plain("503 Service Unavailable", PLAIN,
-                               "the server is full or stopping; try again, or raise its --max-clients\n"),
+    static const struct {
+        const char *status, *headers, *words;
+    } refusals[REFUSAL_COUNT] = {
+        [REFUSED_KEY] = {"401 Unauthorized", WEB_PLAIN WEB_ASK_FOR_KEY,
+                         "the API key is missing or wrong; send it as `Authorization: Api-Key KEY`\n"},
+        [REFUSED_ORIGIN] = {"403 Forbidden", WEB_PLAIN,
+                            "browser origins are refused; start the server with --allow-origin to let one in\n"},
+        [REFUSED_FULL] = {"503 Service Unavailable", WEB_PLAIN,
+                          "the server is full or stopping; try again, or raise its --max-clients\n"},
     };
+    bytes words = {refusals[reason].words, strlen(refusals[reason].words)};
     s->metrics.refusals[reason]++;
-    server_complain(s, socket, (bytes){responses[reason].body.data, responses[reason].body.size - 1});
-    respond(socket, responses[reason]);
+    server_complain(s, socket, (bytes){words.data, words.size - 1});
+    web_respond(socket, refusals[reason].status, refusals[reason].headers, words);
     return false;
 }
 
 /* Answers what needs no key, and whoever may go no further. */
 static bool passes_gate(server *s, struct lws *socket)
 {
-    if (text_equal(path_of(socket).s, "/healthz")) {
-        respond(socket,
-                s->stopping ? plain("503 Service Unavailable", PLAIN, "Stopping\n") : plain("200 OK", PLAIN, "OK\n"));
+    if (text_equal(web_path(socket).s, "/healthz")) {
+        web_respond_text(socket, s->stopping ? "503 Service Unavailable" : "200 OK",
+                         s->stopping ? "Stopping\n" : "OK\n");
         return false;
     }
     if (!has_allowed_origin(s, socket))
         return refuse(s, socket, REFUSED_ORIGIN);
-    return has_key(s, socket) || refuse(s, socket, REFUSED_KEY);
+    if (!s->settings.api_key || web_has_key(socket, s->settings.api_key))
+        return true;
+    if (!is_browser_opening_page(socket))
+        return refuse(s, socket, REFUSED_KEY);
+    web_respond_page(socket, "401 Unauthorized", WEB_ASK_FOR_KEY);
+    return false;
 }
+
+/* A page whose name has been made to resolve to loopback sends no Origin, but its name is in Host. */
+static bool names_this_machine(struct lws *socket)
+{
+    text host = web_header(socket, WSI_TOKEN_HOST);
+    char *port = strrchr(host.s, ':');
+    if (port && !strchr(port, ']'))
+        *port = '\0';
+    bool is_number = host.s[strspn(host.s, "0123456789.")] == '\0';
+    return (is_number && host.s[0]) || text_find((const char *const[]){"localhost", "[::1]", NULL}, host.s) >= 0;
+}
+
+/* Whoever may use the policy need not be welcome to see the robots' cameras. */
+static bool may_watch(const server *s, struct lws *socket)
+{
+    if (s->settings.api_key) /* which the gate has checked */
+        return true;
+    bool is_forwarded = lws_hdr_total_length(socket, WSI_TOKEN_X_FORWARDED_FOR) > 0;
+    return peer_is_loopback(lws_get_socket_fd(socket)) && names_this_machine(socket) && !is_forwarded;
+}
+
+/* ---- Routes ---- */
 
 static void respond_with_directions(struct lws *socket)
 {
-    respond(socket, plain("426 Upgrade Required", PLAIN "Upgrade: websocket\r\n",
-                          "This is a pirun policy server. Connect with a WebSocket client such as openpi's, or GET "
-                          "/healthz, /metrics or /describe.\n"));
+    static const char words[] =
+        "This is a pirun policy server. Connect with a WebSocket client such as openpi's, open / "
+        "in a browser, or GET /healthz, /metrics or /describe.\n";
+    web_respond(socket, "426 Upgrade Required", WEB_PLAIN "Upgrade: websocket\r\n", (bytes){words, sizeof words - 1});
 }
 
 static void respond_with_metrics(server *s, struct lws *socket)
 {
     buffer out = {0};
     metrics_print(&s->metrics, turns_count(s->turns, NULL), s->client_count, &out);
-    if (!out.failed)
-        respond(socket, (response){"200 OK", "Content-Type: text/plain; version=0.0.4\r\n", buffer_bytes(&out)});
-    buffer_free(&out);
+    web_respond_buffer(socket, "Content-Type: text/plain; version=0.0.4\r\n", &out);
+}
+
+static cJSON *connected_clients(const server *s)
+{
+    cJSON *numbers = cJSON_CreateArray();
+    for (const connection *c = s->connections; numbers && c; c = c->next)
+        cJSON_AddItemToArray(numbers, cJSON_CreateNumber((double)turns_client_number(c->client)));
+    return numbers;
+}
+
+static void respond_to_watcher(server *s, struct lws *socket, const char *path)
+{
+    uint64_t client;
+    buffer out = {0};
+    if (!may_watch(s, socket))
+        web_respond_text(socket, "403 Forbidden",
+                         "Without an API key, only a browser on the server's own machine may watch, at localhost. Use "
+                         "an SSH tunnel, or start the server with PIRUN_API_KEY set.\n");
+    else if (text_equal(path, "/watch/clients"))
+        web_respond_json(socket, live_list_clients(s->live, connected_clients(s)));
+    else if (web_path_has_number(path, "/watch/latest/", &client) && live_print_snapshot(s->live, client, &out))
+        web_respond_buffer(socket, WEB_BYTES, &out);
+    else
+        web_respond_text(socket, "404 Not Found", "The server has no step of that client.\n");
 }
 
 void http_answer(server *s, struct lws *socket)
 {
     if (!passes_gate(s, socket))
         return;
-    text path = path_of(socket);
-    if (text_equal(path.s, "/metrics"))
+    text path = web_path(socket);
+    if (text_equal(path.s, "/"))
+        web_respond_page(socket, "200 OK", "");
+    else if (text_after(path.s, "/watch/"))
+        respond_to_watcher(s, socket, path.s);
+    else if (text_equal(path.s, "/metrics"))
         respond_with_metrics(s, socket);
     else if (text_equal(path.s, "/describe"))
-        respond(socket, (response){"200 OK", "Content-Type: application/json\r\n", buffer_bytes(&s->description)});
+        web_respond(socket, "200 OK", WEB_JSON, buffer_bytes(&s->description));
     else
         respond_with_directions(socket);
 }

@@ -22,6 +22,23 @@ static bool fail_to_listen(const char *host, int port, pirun_error *err)
     return fail(err, PIRUN_IO_ERROR, "cannot listen on port %d of %s: %s%s", port, host, strerror(errno), cure);
 }
 
+/* A socket that listens on :: sees IPv4's addresses with a prefix. */
+static bool is_loopback(const char *numeric_host)
+{
+    return text_after(numeric_host, "127.") || text_after(numeric_host, "::ffff:127.") ||
+           text_equal(numeric_host, "::1");
+}
+
+bool peer_is_loopback(int descriptor)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    char host[128];
+    return getpeername(descriptor, (struct sockaddr *)&address, &size) == 0 &&
+           getnameinfo((struct sockaddr *)&address, size, host, sizeof host, NULL, 0, NI_NUMERICHOST) == 0 &&
+           is_loopback(host);
+}
+
 static bool learn_address(listener *l)
 {
     struct sockaddr_storage address;
@@ -32,7 +49,7 @@ static bool learn_address(listener *l)
         return false;
     bool six = address.ss_family == AF_INET6;
     l->port = ntohs(six ? ((struct sockaddr_in6 *)&address)->sin6_port : ((struct sockaddr_in *)&address)->sin_port);
-    l->loopback = text_after(host, "127.") || text_equal(host, "::1");
+    l->loopback = is_loopback(host);
     snprintf(l->host, sizeof l->host, six ? "[%s]" : "%s", host);
     return true;
 }

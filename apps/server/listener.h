@@ -20,4 +20,6 @@ bool listener_start(const listener *l, pirun_error *err);
 /* A new connection that neither blocks nor delays small writes, or -1. */
 int listener_accept(int descriptor);
 
+bool peer_is_loopback(int descriptor);
+
 bool descriptor_unblock(int descriptor);

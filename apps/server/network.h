@@ -3,8 +3,7 @@
 
 #include "server/server.h"
 #include "server/workers.h"
-
-#include <libwebsockets.h>
+#include "web/web.h"
 
 enum { MAX_VISITORS = 64, MAX_UNANSWERED = 64 };
 
@@ -26,6 +25,7 @@ struct server {
     buffer greeting, description;
     turns *turns;
     workers *workers;
+    live *live;
     server_metrics metrics;
 
     struct lws_context *context;
@@ -59,6 +59,3 @@ void connection_ping(server *s, connection *c);
 
 /* Asks to write if something is due. */
 void connection_poll(server *s, connection *c);
-
-/* Writes with the room in front that libwebsockets needs. What the socket does not take at once, that library keeps. */
-bool socket_send(struct lws *socket, bytes head, bytes body, enum lws_write_protocol kind);

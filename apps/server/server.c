@@ -274,9 +274,10 @@ server *server_open(const server_settings *settings, const loaded_policy *policy
     s->settings = *settings;
     s->metrics.recording = settings->recorder != NULL;
     s->turns = turns_new(memory, err);
-    if (!s->turns || !open_context(s, memory, err) || !open_wake_pipe(s, err))
+    s->live = live_new(memory, err);
+    if (!s->turns || !s->live || !open_context(s, memory, err) || !open_wake_pipe(s, err))
         return NULL;
-    worker_setup setup = {policy, settings->workers, s->turns, &s->metrics, settings->recorder, wake};
+    worker_setup setup = {policy, settings->workers, s->turns, &s->metrics, s->live, settings->recorder, wake};
     s->workers = workers_start(&setup, memory, err);
     if (!s->workers || !describe(s, policy, err) || !listener_start(address, err))
         return NULL;

@@ -113,6 +113,11 @@ turn_client *turns_join(turns *t, const char *peer)
     return client;
 }
 
+uint64_t turns_client_number(const turn_client *client)
+{
+    return client->state.number;
+}
+
 void turns_leave(turns *t, turn_client *client)
 {
     pthread_mutex_lock(&t->lock);

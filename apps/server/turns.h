@@ -7,10 +7,13 @@
 typedef struct turns turns;
 typedef struct turn_client turn_client;
 
+enum { CLIENT_NAME_BYTES = 96 };
+
 /* What is kept for a client from a request to the next. Only the worker that has its job may touch it. */
 typedef struct {
-    uint64_t number; /* counts clients from 1 */
-    char name[96];   /* for the log */
+    uint64_t number;              /* counts clients from 1 */
+    char name[CLIENT_NAME_BYTES]; /* for the log */
+    uint64_t requests;            /* that have been answered */
     pirun_history history;
     buffer last_chunk;
     double round_start, last_round; /* in seconds; a round ends with a reply */
@@ -42,6 +45,8 @@ turns *turns_new(arena *memory, pirun_error *err);
 
 /* `peer` is its address. NULL if memory has run out. */
 turn_client *turns_join(turns *t, const char *peer);
+
+uint64_t turns_client_number(const turn_client *client);
 
 /* Drops the client's work. A request that is running is dropped when it ends. */
 void turns_leave(turns *t, turn_client *client);

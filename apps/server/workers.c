@@ -16,6 +16,7 @@ typedef struct {
     loaded_policy policy; /* with a context of its own */
     job **jobs;           /* of the batch in hand; NULL for one that has been handed back */
     answer *answers;      /* one for each job */
+    live_note *notes;     /* the same; its step is NULL unless the live page is to show it */
     pthread_t thread;
 } worker;
 
@@ -32,20 +33,46 @@ struct workers {
 
 /* ---- One request ---- */
 
+static recorded_step step_of(const worker *w, const job *j, const answer *a)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    bool is_decoded = a->actions != NULL;
+    return (recorded_step){.request = is_decoded ? a->decoded.request : (pirun_request){0},
+                           .actions = a->actions,
+                           .rows = w->policy.horizon,
+                           .width = w->policy.action_width,
+                           .played = a->decoded.played,
+                           .client = j->state->number,
+                           .time = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec,
+                           .infer_ms = 1e3 * a->inference,
+                           .wait_ms = 1e3 * a->from.waited,
+                           .warnings = a->warnings,
+                           .warning_count = a->warning_count};
+}
+
+/* A failure is noted even if nobody is watching, as it is what people open the page to look for. */
+static live_note note_for_page(const worker *w, const job *j, const answer *a)
+{
+    live_note note = {.client = j->state->number,
+                      .number = j->state->requests,
+                      .failed = answer_has_failed(a),
+                      .has_warnings = a->warning_count > 0};
+    if (!note.failed && !live_is_watched(w->all->setup.live))
+        return note;
+    recorded_step step = step_of(w, j, a);
+    note.step = snapshot_step(&step, note.number, note.failed ? a->error.message : NULL);
+    memcpy(note.name, j->state->name, sizeof note.name);
+    return note;
+}
+
 /* A recording that fails must not stop the robot. */
 static void record(const worker *w, const job *j, const answer *a)
 {
     const worker_setup *setup = &w->all->setup;
     if (!setup->metrics->recording)
         return;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    recorded_step step = {.request = a->decoded.request,
-                          .actions = a->actions,
-                          .rows = w->policy.horizon,
-                          .width = w->policy.action_width,
-                          .client = j->state->number,
-                          .time = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec};
+    recorded_step step = step_of(w, j, a);
     pirun_error err;
     if (recorder_add(setup->recorder, buffer_bytes(&j->message), &step, &console, &err))
         setup->metrics->recorded++;
@@ -118,6 +145,8 @@ static void hand_back(worker *w, int index)
     job *j = w->jobs[index];
     answer *a = &w->answers[index];
     metrics_count_doubts(setup->metrics, a);
+    w->notes[index] = note_for_page(w, j, a); /* first, as the reply overwrites the last chunk */
+    j->state->requests++;
     if (!answer_has_failed(a))
         write_reply(w, j, a);
     if (answer_has_failed(a)) /* writing the reply can fail too */
@@ -130,6 +159,17 @@ static void hand_back(worker *w, int index)
 }
 
 /* ---- A batch ---- */
+
+/* The pictures are the page's only real work, so they wait until every reply is on its way. */
+static void show_batch(worker *w, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (!w->notes[i].step)
+            continue;
+        pirun_context_select(w->policy.context, w->answers[i].position);
+        live_publish(w->all->setup.live, &w->notes[i], w->policy.context);
+    }
+}
 
 static void answer_batch(worker *w, int count)
 {
@@ -153,6 +193,7 @@ static void answer_batch(worker *w, int count)
     for (int i = 0; i < count; i++)
         if (w->jobs[i])
             hand_back(w, i);
+    show_batch(w, count);
     arena_free(&memory);
 }
 
@@ -214,7 +255,8 @@ static bool prepare_worker(workers *all, int index, arena *memory, pirun_error *
     w->policy = *all->setup.policy;
     w->jobs = arena_alloc(memory, (size_t)all->max_batch, sizeof(job *), err);
     w->answers = arena_alloc(memory, (size_t)all->max_batch, sizeof *w->answers, err);
-    if (!w->jobs || !w->answers)
+    w->notes = arena_alloc(memory, (size_t)all->max_batch, sizeof *w->notes, err);
+    if (!w->jobs || !w->answers || !w->notes)
         return false;
 
     /* The first worker uses the context that came with the policy. */

@@ -4,6 +4,7 @@
 
 #include "cli/loading.h"
 #include "recording/recording.h"
+#include "server/live.h"
 #include "server/metrics.h"
 
 typedef struct workers workers;
@@ -13,6 +14,7 @@ typedef struct {
     int count;
     turns *turns;
     server_metrics *metrics;
+    live *live;
     recorder *recorder; /* may be NULL */
     void (*wake)(void); /* called after each job */
 } worker_setup;

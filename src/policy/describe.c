@@ -30,6 +30,13 @@ char *policy_describe(const pirun_policy *policy, pirun_error *err)
     return json_print_and_delete(NULL, err);
 }
 
+recipe *recipe_from_description(const cJSON *description, arena *memory, pirun_error *err)
+{
+    recipe defaults = recipe_defaults();
+    recipe *r = arena_copy(memory, &defaults, 1, sizeof defaults, err);
+    return r && recipe_update(r, description, memory, err) && recipe_check(r, err) ? r : NULL;
+}
+
 static void describe_device(const device_info *info, cJSON *into)
 {
     cJSON_AddStringToObject(into, "name", info->name);

@@ -26,3 +26,6 @@ bool policy_take_fingerprint(pirun_policy *policy, pirun_error *err);
 
 /* describe.c: JSON for free(). */
 char *policy_describe(const pirun_policy *policy, pirun_error *err);
+
+/* describe.c: the checked recipe of such a description. */
+recipe *recipe_from_description(const cJSON *description, arena *memory, pirun_error *err);

@@ -61,11 +61,10 @@ pirun_status pirun_queue_open(const pirun_policy *policy, const pirun_queue_opti
 static const guard_rules *rules_from_description(const char *description, logger log, arena *memory, pirun_error *err)
 {
     const cJSON *json = json_parse((bytes){description, strlen(description)}, memory, err);
-    recipe defaults = recipe_defaults(), *r = arena_copy(memory, &defaults, 1, sizeof defaults, err);
+    const recipe *r = json ? recipe_from_description(json, memory, err) : NULL;
     const logger *kept_log = arena_copy(memory, &log, 1, sizeof log, err);
     const char *const *codes = NULL;
-    if (!json || !r || !kept_log || !recipe_update(r, json, memory, err) || !recipe_check(r, err) ||
-        !json_get_strings(json, "allow", memory, &codes, err))
+    if (!r || !kept_log || !json_get_strings(json, "allow", memory, &codes, err))
         return NULL;
     check_set allowed = 0;
     for (int kind = 0; kind < CHECK_ALLOWABLE_COUNT; kind++)

@@ -1,0 +1,158 @@
+#include "server/live.h"
+
+#include "base/platform.h"
+#include "formats/json.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MAX_SHOWN_CLIENTS = 64, WATCH_SECONDS = 5 };
+
+typedef struct {
+    live_note last; /* without its step. Its client is 0 while the place is free */
+    double updated;
+    buffer steps[SNAPSHOT_STEPS]; /* the oldest first */
+    snapshot_pictures pictures;
+} shown_client;
+
+struct live {
+    _Atomic double watched_until;
+    uint64_t instance; /* tells a page that the server has restarted */
+    pthread_mutex_t lock;
+    shown_client clients[MAX_SHOWN_CLIENTS];
+};
+
+static void forget(shown_client *c)
+{
+    for (int i = 0; i < SNAPSHOT_STEPS; i++)
+        buffer_free(&c->steps[i]);
+    snapshot_free_pictures(&c->pictures);
+    *c = (shown_client){0};
+}
+
+static void release_live(void *object)
+{
+    live *l = object;
+    for (int i = 0; i < MAX_SHOWN_CLIENTS; i++)
+        forget(&l->clients[i]);
+    pthread_mutex_destroy(&l->lock);
+}
+
+live *live_new(arena *memory, pirun_error *err)
+{
+    live *l = arena_alloc(memory, 1, sizeof *l, err);
+    if (!l)
+        return NULL;
+    l->instance = platform_entropy();
+    pthread_mutex_init(&l->lock, NULL);
+    return arena_defer(memory, release_live, l, err) ? l : NULL;
+}
+
+bool live_is_watched(live *l)
+{
+    return platform_seconds() < l->watched_until;
+}
+
+static shown_client *find(live *l, uint64_t client)
+{
+    for (int i = 0; client != 0 && i < MAX_SHOWN_CLIENTS; i++)
+        if (l->clients[i].last.client == client)
+            return &l->clients[i];
+    return NULL;
+}
+
+/* A new client takes the place of the one that has been silent longest. */
+static shown_client *find_or_make_room(live *l, uint64_t client)
+{
+    shown_client *found = find(l, client);
+    if (found)
+        return found;
+    shown_client *oldest = l->clients;
+    for (int i = 1; i < MAX_SHOWN_CLIENTS; i++)
+        if (l->clients[i].updated < oldest->updated)
+            oldest = &l->clients[i];
+    forget(oldest);
+    return oldest;
+}
+
+/* Leaves in `step` and `pictures` what they have replaced. */
+static void exchange(shown_client *c, const live_note *note, buffer *step, snapshot_pictures *pictures)
+{
+    if (c->last.client != 0 && note->number < c->last.number) /* another worker has overtaken this one */
+        return;
+    c->last = *note;
+    c->last.step = NULL;
+    c->updated = platform_seconds();
+
+    buffer oldest = c->steps[0];
+    memmove(c->steps, c->steps + 1, (SNAPSHOT_STEPS - 1) * sizeof *c->steps);
+    c->steps[SNAPSHOT_STEPS - 1] = *step;
+    *step = oldest;
+
+    snapshot_pictures earlier = c->pictures;
+    c->pictures = *pictures;
+    *pictures = earlier;
+}
+
+static snapshot_pictures take_pictures(const pirun_context *context)
+{
+    snapshot_pictures pictures = {0};
+    const char *camera;
+    const float *planes;
+    for (int i = 0, size; (planes = pirun_context_image(context, i, &camera, &size)); i++)
+        snapshot_add_picture(&pictures, camera, planes, size);
+    return pictures;
+}
+
+void live_publish(live *l, const live_note *note, const pirun_context *context)
+{
+    buffer step = {0};
+    snapshot_list_add(&step, note->step);
+    snapshot_pictures pictures = note->failed ? (snapshot_pictures){0} : take_pictures(context);
+    if (!step.failed) {
+        pthread_mutex_lock(&l->lock);
+        exchange(find_or_make_room(l, note->client), note, &step, &pictures);
+        pthread_mutex_unlock(&l->lock);
+    }
+    buffer_free(&step);
+    snapshot_free_pictures(&pictures);
+}
+
+static void describe_client(const shown_client *c, double now, cJSON *into)
+{
+    cJSON_AddNumberToObject(into, "number", (double)c->last.client);
+    cJSON_AddStringToObject(into, "name", c->last.name);
+    cJSON_AddNumberToObject(into, "steps", (double)c->last.number + 1);
+    cJSON_AddNumberToObject(into, "age", (int)(now - c->updated));
+    cJSON_AddBoolToObject(into, "failed", c->last.failed);
+    cJSON_AddBoolToObject(into, "has_warnings", c->last.has_warnings);
+}
+
+cJSON *live_list_clients(live *l, cJSON *connected)
+{
+    double now = platform_seconds();
+    l->watched_until = now + WATCH_SECONDS;
+
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "instance", text_format("%016" PRIx64, l->instance).s);
+    if (!cJSON_AddItemToObject(json, "connected", connected))
+        cJSON_Delete(connected);
+    cJSON *clients = cJSON_AddArrayToObject(json, "clients");
+    pthread_mutex_lock(&l->lock);
+    for (int i = 0; i < MAX_SHOWN_CLIENTS; i++)
+        if (l->clients[i].last.client != 0)
+            describe_client(&l->clients[i], now, json_add_object_to_array(clients));
+    pthread_mutex_unlock(&l->lock);
+    return json;
+}
+
+bool live_print_snapshot(live *l, uint64_t client, buffer *out)
+{
+    pthread_mutex_lock(&l->lock);
+    const shown_client *c = find(l, client);
+    if (c)
+        snapshot_print(c->steps, SNAPSHOT_STEPS, &c->pictures, out);
+    pthread_mutex_unlock(&l->lock);
+    return c != NULL;
+}
