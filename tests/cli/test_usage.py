@@ -81,6 +81,21 @@ def test_help_and_the_manual_cover_every_flag(pirun, command):
         ("bench m --batch 4 --max-batch 2", "leave --max-batch out"),
         ("serve m --max-batch 129", "from 1 to 128"),
         ("infer m --max-batch 2", "no flag --max-batch"),
+        ("eval m", "needs a DATASET"),
+        ("eval m d e", "one MODEL and one DATASET"),
+        ("eval m d --episode 1", "did you mean --episodes?"),
+        ("eval m d --every 0", "--every"),
+        ("eval m d --frames all", "--frames"),
+        ("eval m d --seed -1", "--seed"),
+        ("eval m d --max-batch 129", "from 1 to 128"),
+        ("eval m d --threads many", "--threads"),
+        ("eval m d --precision f32,int8", "use --compare-precision f32,int8"),
+        ("eval m d --precision int8,expert=int16,f32", "use --compare-precision int8,expert=int16,f32"),
+        ("eval m d --steps 2,5,10", "use --compare-steps 2,5,10"),
+        ("eval m d --report r.json", "only .html"),
+        ("verify m --episodes 0", "without --dataset"),
+        ("verify m --dataset d --recording r", "leave out --recording"),
+        ("verify m --dataset d --prompt p", "leave out --prompt"),
         ("bench m --frame-size 640", "WxH"),
         ("bench m --frame-size 99999999999x99999999999", "WxH"),
     ],
@@ -117,6 +132,20 @@ def test_spellings_of_flags_agree(pirun, home):
     joined = ["010000", "--state=-1,2,3,4,5,6", "--prompt=--up", "--compile-mode=default", f"--image={image}"]
     apart = ["--compile_mode", "default", "--prompt", "--up", "--image", image, "--state", "-1,2,3,4,5,6", "010000"]
     assert pirun.json("infer", *joined, *flags)["actions"] == pirun.json("infer", *apart, *flags)["actions"]
+
+
+@pytest.mark.parametrize("words", ["eval m d --precision int8,expert=int16", "verify m --dataset d"])
+def test_the_program_alone_says_how_to_read_datasets(pirun, words):
+    pirun.refuses(*words.split(), env={"PIRUN_PYTHON": None}, saying=["pirun[eval]", "pip install '.[eval]'"])
+
+
+@pytest.mark.parametrize("words", ["eval demo d", "verify demo --dataset d"])
+def test_a_python_that_is_gone_is_named(pirun, words):
+    pirun.refuses(*words.split(), env={"PIRUN_PYTHON": "gone/python"}, saying="cannot run gone/python")
+
+
+def test_a_report_that_cannot_be_written_fails_before_the_work(pirun):
+    pirun.refuses("eval", "m", "d", "--report=nowhere/a.html", saying="cannot write nowhere/a.html")
 
 
 def test_the_last_of_a_repeated_flag_counts(pirun):

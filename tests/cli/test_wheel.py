@@ -9,7 +9,7 @@ import sysconfig
 import zipfile
 
 import pytest
-from harness import FULL, PROGRAM, ROOT, SANITIZED
+from harness import FIXTURES, FULL, PROGRAM, ROOT, SANITIZED
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="builds with sanitizers are not installed")
 only_in_full = pytest.mark.skipif(not FULL, reason="it compiles pirun once more; set PIRUN_TEST_FULL=1")
@@ -37,6 +37,8 @@ def install_and_check(source, folder):
     (packages / "tools.pth").write_text(sysconfig.get_path("purelib"))  # for NumPy and the build back end
     call(*PIP, "--python", python, "install", *OFFLINE, source, folder=folder)
     check_demo(folder / "env/bin/pirun", folder)
+    evaluation = "eval", "demo", FIXTURES / "datasets/v3.0-video", "--frames=2", "--json", "--report=report.html"
+    assert json.loads(call(folder / "env/bin/pirun", *evaluation, folder=folder))["frames"] == 2
     code = "import pirun; print(pirun.Policy('demo').description['model'])"
     assert call(python, "-c", code, folder=folder).startswith(str(packages))
 

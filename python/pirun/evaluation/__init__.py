@@ -1,1 +1,1 @@
-"""The Python half of `pirun eval` and `pirun verify --dataset`. It is private to the program, which starts `command`."""
+"""The Python half of `pirun eval` and `pirun verify --dataset`. It is private: the program starts `command`."""

@@ -21,7 +21,9 @@ _is_bar_shown = False
 def printable(line: str) -> str:
     """A dataset's text must not move the cursor, start a line of its own or turn the rest of one around."""
     return "".join(
-        "?" if unicodedata.category(character) in UNPRINTABLE_CATEGORIES or character in DIRECTION_CONTROLS else character
+        "?"
+        if unicodedata.category(character) in UNPRINTABLE_CATEGORIES or character in DIRECTION_CONTROLS
+        else character
         for character in line
     )
 

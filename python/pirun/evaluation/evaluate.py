@@ -243,7 +243,9 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
     description = variants[0].description
 
     with open_dataset(job.dataset) as dataset:
-        source = Source(dataset, match_keys(dataset, description, pairs), description["recipe"], job.number("seed") or 0)
+        source = Source(
+            dataset, match_keys(dataset, description, pairs), description["recipe"], job.number("seed") or 0
+        )
         notes = _tell(camera_notes(source.keys))
         episodes = choose_episodes(dataset, spans)
         candidates = every_nth_row(episodes, job.number("every") or 1)

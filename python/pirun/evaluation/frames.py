@@ -32,7 +32,8 @@ class Frame:
     def distance(self, chunk: NDArray[Any], other: NDArray[Any]) -> Array:
         """How far apart two chunks are, in the rows that are scored."""
         rows = len(self.recorded)
-        return np.abs(np.subtract(chunk[:rows], other[:rows], dtype=np.float64))[self.is_scored]
+        differences: Array = np.subtract(chunk[:rows], other[:rows], dtype=np.float64)
+        return np.abs(differences[self.is_scored])
 
 
 def _join(data: EpisodeData, columns: Sequence[str], length: int) -> Array:

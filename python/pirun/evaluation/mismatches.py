@@ -19,7 +19,10 @@ Mask = NDArray[np.bool_]
 MARGIN = 0.25  # of a range's length
 MOST_OUTSIDE = 0.25  # of a column's values
 NARROW = 0.1  # of a range's length
-EPISODES_FOR_NARROW = 10  # fewer may rightly cover little of the range
+
+# A few episodes may rightly cover little of a range, and a few out of many may lie at its edge.
+ENOUGH_EPISODES = 10
+MARGIN_FOR_FEW = 1.0
 
 TURNS = {"radians": 2 * math.pi, "degrees": 360.0, "servo ticks": 4096.0}
 CENTRES = {"radians": 0.0, "degrees": 0.0, "servo ticks": 2048.0}
@@ -90,7 +93,7 @@ def _training_ranges(statistics: Mapping[str, Any], width: int) -> tuple[Array, 
     return low[:width], high[:width]
 
 
-def _fit(statistics: Mapping[str, Any], values: Array) -> Fit | None:
+def _fit(statistics: Mapping[str, Any], values: Array, margin: float = MARGIN) -> Fit | None:
     ranges = _training_ranges(statistics, values.shape[1])
     if ranges is None or values.shape[1] == 0:
         return None
@@ -98,7 +101,7 @@ def _fit(statistics: Mapping[str, Any], values: Array) -> Fit | None:
     values = values[:, : len(low)]
     lengths = high - low
     least_length = lengths.max() / 20  # a joint that hardly moved may stand a little elsewhere
-    margins = MARGIN * np.maximum(lengths, least_length)
+    margins = margin * np.maximum(lengths, least_length)
     outside = (values < low - margins) | (values > high + margins)
     spans = np.ptp(values, axis=0)
     has_moved = (lengths > least_length) & (spans > 0)
@@ -137,7 +140,7 @@ class Units:
 
 
 def _find_units(values: Array, fit_of: Callable[[Array], Fit | None]) -> Units | None:
-    """The conversion that makes most of the joints fit, if most do not as they are. Grippers have units of their own."""
+    """The conversion that makes most of the joints fit, if most do not as they are. A gripper has its own units."""
     fit = fit_of(values)
     if fit is None or 2 * fit.is_wrong.sum() <= fit.has_moved.sum():
         return None
@@ -190,12 +193,14 @@ def _check_statistics(source: Source, survey: Survey) -> list[Finding]:
         ("state", recipe["state"], adapt_states(recipe, survey.states), source.keys.state),
         (f"action{offsets}", recipe["actions"], actions, source.keys.action),
     )
+    has_enough = survey.episodes >= ENOUGH_EPISODES
+    margin = MARGIN if has_enough or survey.episodes == len(source.dataset.episodes) else MARGIN_FOR_FEW
     examples = []
     for label, part, values, columns in parts:
-        fit = _fit(part["normalization"], values)
+        fit = _fit(part["normalization"], values, margin)
         if fit is None:
             continue
-        is_mostly_narrow = survey.episodes >= EPISODES_FOR_NARROW and 2 * fit.is_narrow.sum() > fit.has_moved.sum()
+        is_mostly_narrow = has_enough and 2 * fit.is_narrow.sum() > fit.has_moved.sum()
         is_wrong = fit.is_wrong if is_mostly_narrow else fit.is_outside
         if is_wrong.any():
             example = _example(fit, is_wrong, names_of(source.dataset, columns))

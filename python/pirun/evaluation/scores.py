@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .frames import Array, Frame
 
@@ -33,7 +32,7 @@ class Sums:
         return [self._means(errors, count) for errors, count in zip(self._errors, self._counts, strict=True)]
 
     def overall(self) -> dict[str, Any]:
-        error, share = self._means(self._errors.sum(axis=0), self._counts.sum())
+        error, share = self._means(self._errors.sum(axis=0), int(self._counts.sum()))
         return {"mean_absolute_error": error, "share": share}
 
     def _means(self, totals: Array, count: int) -> tuple[float | None, float | None]:
@@ -52,7 +51,7 @@ class EpisodeScore:
     error_sum: float = 0
     share_sum: float = 0
 
-    def add(self, errors: Array, ranges: NDArray[Any]) -> None:
+    def add(self, errors: Array, ranges: Array) -> None:
         self.frames += 1
         self.rows += len(errors)
         self.error_sum += float(errors.mean(axis=1).sum())

@@ -104,13 +104,19 @@ def _comparison(result: Result) -> list[str]:
     runs = result["runs"]
     if len(runs) == 1:
         return []
-    rows = [(_label(run), _number(run["mean_absolute_error"]), _share(run["share"]), f"{run['chunk_ms']:.1f}") for run in runs]
+    rows = [
+        (_label(run), _number(run["mean_absolute_error"]), _share(run["share"]), f"{run['chunk_ms']:.1f}")
+        for run in runs
+    ]
     most_frames = max(run["frames"] for run in runs)
     whole = [run for run in runs if run["frames"] == most_frames]  # one that failed on some frames is no choice
     least = min(run["share"] for run in whole)
     choice = min((run for run in whole if run["share"] <= AS_GOOD * least), key=lambda run: run["chunk_ms"])
     verdict = f"The fastest whose error is at most {AS_GOOD:g} times the least: {_label(choice)}."
-    return [*_table([("Runs", "mean error", "of range", "ms a chunk"), *rows]), verdict]
+    lines = [*_table([("Runs", "mean error", "of range", "ms a chunk"), *rows]), verdict]
+    if choice["steps"] < max(run["steps"] for run in runs):
+        lines.append("Fewer steps average the ways to do a task, which this error rewards, so try them on the robot.")
+    return lines
 
 
 def _findings(result: Result) -> list[str]:
