@@ -1,5 +1,7 @@
 """pirun eval: its figures, its choice of frames and its comparisons."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from harness import datasets
@@ -7,7 +9,8 @@ from harness.datasets import CAMERA, DATASETS, STATE
 from harness.evaluation import TASK, Fixture, WithPython, evaluate, findings, noise, picture, write_tables
 from harness.package import pirun as package
 from pirun.dataset import open_dataset
-from pirun.evaluation import budget, evaluate as evaluation, selection
+from pirun.evaluation import budget, selection
+from pirun.evaluation import evaluate as evaluation
 from pirun.evaluation.runner import Runner
 
 GOOD = DATASETS / "v3.0-video"
@@ -36,7 +39,8 @@ def test_the_figures_are_those_of_lerobots_reader_and_policy(pirun, name):
     assert result["frames"] == expected["frames"]
     assert result["mean_absolute_error"] == pytest.approx(expected["mean_absolute_error"], rel=2e-5)
     for part, key in (("joints", "by_joint"), ("rows", "by_row"), ("episodes", "by_episode")):
-        assert column(result[part], "error") == pytest.approx(expected[key], rel=1e-4)
+        errors, wanted = np.array([column(result[part], "error"), expected[key]], float)  # null becomes NaN
+        assert errors == pytest.approx(wanted, rel=1e-4, nan_ok=True)
     assert result["dataset"] == {"name": str(DATASETS / name), "version": name[:4], "fps": 30}
     assert result["findings"] == result["notes"] == []
     assert result["share"] < result["hold_still"]["share"] / 3
@@ -58,8 +62,11 @@ def test_shares_and_baselines_follow_their_definitions():
     assert len(errors) == 3 * 16 + 4
     assert column(result["joints"], "range") == pytest.approx(ranges)
     assert column(result["joints"], "share") == pytest.approx(np.mean(errors, axis=0) / ranges)
-    for overall, name, values in ((result, "error", errors), (result["hold_still"], "hold_still", still),
-                                  (result["seed_spread"], "seed_spread", spread)):
+    for overall, name, values in (
+        (result, "error", errors),
+        (result["hold_still"], "hold_still", still),
+        (result["seed_spread"], "seed_spread", spread),
+    ):
         assert column(result["joints"], name) == pytest.approx(np.mean(values, axis=0))
         assert overall["mean_absolute_error"] == pytest.approx(np.mean(values))
         assert overall["share"] == pytest.approx(np.mean(values / ranges))
@@ -140,6 +147,17 @@ def test_an_export_scores_as_its_checkpoint(pirun):
     result = pirun.json("eval", "policy.onnx", GOOD, "--every=8", "--max-batch=3")
     assert result["share"] == pytest.approx(evaluate("demo", GOOD, every=8, steps=2)["share"], rel=1e-4)
     assert (result["runs"][0]["steps"], result["findings"], result["notes"]) == (2, [], [])
+
+
+def test_memory_does_not_grow_with_the_frames(tmp_path):
+    folder = datasets.write_dataset(tmp_path / "data", lengths=[600] * 5, cameras={CAMERA: "video"})
+    peaks = []
+    for frames in (1, 300, 3000):  # the first imports what the others need
+        tracemalloc.start()
+        evaluate("demo", folder, frames=frames, steps=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 2700 * 16 * 2 * 4 / 2  # half of what the further chunks alone would take
 
 
 # ---- Choosing frames ----

@@ -1,6 +1,7 @@
 """pirun eval and verify --dataset as commands: the way to Python and back, errors, text and the report."""
 
 import base64
+import contextlib
 import io
 import json
 import os
@@ -51,7 +52,9 @@ def test_the_entry_point_takes_flags_as_every_command_does(tmp_path, home):
     for module in ("av", "pyarrow", "PIL", "statistics"):
         (tmp_path / f"{module}.py").write_text("raise SystemExit('shadowed')")
     words = "eval demo ~/data --episodes [0, 2] --every 8 --compile_mode=default --option epilogue_fusion=false"
-    with start(*words.split(), "--steps=3", "--report=~/a.html", "--json", folder=tmp_path, stdout=subprocess.PIPE) as job:
+    with start(
+        *words.split(), "--steps=3", "--report=~/a.html", "--json", folder=tmp_path, stdout=subprocess.PIPE
+    ) as job:
         result = json.load(job.stdout)
     assert job.returncode == 0
     assert (result["frames"], result["runs"][0]["steps"]) == (16, 3)
@@ -88,7 +91,7 @@ def test_errors_are_the_programs_own(pirun, words, saying, status):
 
 
 def cut_video(folder):
-    (path,) = datasets.video_files(folder)
+    path = datasets.video_files(folder)[0]
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     return path.name
 
@@ -129,14 +132,20 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_it_quietly(tmp_path):
         while b" left" not in shown:
             shown += os.read(ours, 4096)
         job.send_signal(signal.SIGINT)
+    with contextlib.suppress(OSError):  # which is how Linux ends a terminal's output
+        while rest := os.read(ours, 4096):
+            shown += rest
     os.close(ours)
+    assert b"Traceback" not in shown
     assert job.returncode == -signal.SIGINT
     assert re.search(rb"f32 with 200 steps \[[#.]{24}\] +\d+%", shown)
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_closed_pipe_ends_it_quietly(tmp_path):
-    with start("eval", "demo", GOOD, "--frames=1", *QUICK, folder=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+    with start(
+        "eval", "demo", GOOD, "--frames=1", *QUICK, folder=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as job:
         job.stdout.close()
         assert job.stderr.read() == b""
     assert job.returncode == -signal.SIGPIPE
@@ -156,13 +165,13 @@ def test_the_summary_is_short_and_names_a_choice(pirun, tmp_path):
 
 
 def test_a_datasets_words_are_only_text(pirun, tmp_path):
-    cameras = {CAMERA: "image", "spare" + MARKUP: "image"}
-    folder = datasets.write_dataset(tmp_path / "data", cameras=cameras, tasks=[MARKUP], lengths=[3, 3])
+    folder = datasets.write_dataset(tmp_path / MARKUP.replace("/", ""), tasks=[MARKUP], lengths=[3, 3])
     datasets.change_feature(folder, "action", names=["elbow", MARKUP])
     done = pirun.succeeds("eval", "demo", folder, "--report=a.html", *QUICK)
-    refusal = pirun.refuses("eval", "demo", folder, "--map=none=table", saying="spare</script>")
-    for text in (done.stdout, done.stderr, refusal):
-        assert "</script><!-- ?]0;title? ?31m ??" in text
+    refusal = pirun.refuses("eval", "demo", folder, "--episodes=7", saying="no episode 7")
+    assert done.stdout.count("</script><!-- ?]0;title? ?31m") >= 3  # two tasks, and a joint in a finding
+    for text in (done.stdout, refusal):
+        assert "<script><!-- ?]0;title? ?31m ??second line" in text
         assert all(line.isprintable() and not line.startswith("second line") for line in text.split("\n"))
     assert report_data(tmp_path / "a.html")["worst"][0]["task"] == MARKUP
 
@@ -229,7 +238,9 @@ def test_a_report_that_does_not_fit_leaves_the_earlier_one_and_the_results(pirun
 def recorded_requests(words):
     """What Python hands to verify."""
     code = "import sys; from pirun.evaluation.command import main; sys.exit(main(sys.argv[1:]))"
-    data = subprocess.run([sys.executable, "-c", code, *words], env=os.environ | VARIABLES, stdout=subprocess.PIPE, check=True).stdout
+    data = subprocess.run(
+        [sys.executable, "-c", code, *words], env=os.environ | VARIABLES, stdout=subprocess.PIPE, check=True
+    ).stdout
     file = io.BytesIO(data.removeprefix(b"PIRUNREC"))
     entries = [_wire.unpack(file.read(size)) for size in iter(lambda: int.from_bytes(file.read(4), "little"), 0)]
     return [_wire.unpack(entry["request"]) for entry in entries[1:]]

@@ -69,7 +69,9 @@ def test_cameras_that_fit_equally_badly_are_not_called_swapped(tmp_path, seed):
 # ---- Units and statistics ----
 
 
-@pytest.mark.parametrize(("unit", "convert"), [("degrees", np.degrees), ("servo ticks", lambda x: 2048 + x * 2048 / math.pi)])
+@pytest.mark.parametrize(
+    ("unit", "convert"), [("degrees", np.degrees), ("servo ticks", lambda x: 2048 + x * 2048 / math.pi)]
+)
 def test_other_units_are_named_and_do_not_stop_the_evaluation(tmp_path, unit, convert):
     result = evaluate("demo", changed_fixture(tmp_path, state=convert, action=convert), every=16)
     found = findings(result)
@@ -126,7 +128,9 @@ def test_the_aloha_adapter_is_the_librarys(tmp_path):
     state = np.linspace(0.8, 0.2, 14)[None]
     with fixture.open() as policy:
         reply = policy.infer({"cam_high": picture("", 0, 0), "state": state, "prompt": TASK}, seed=0, dry_run=True)
-    quoted = [re.search(r" is (\S+),", item["message"])[1] for item in reply["warnings"] if item["code"] == "state-range"]
+    quoted = [
+        re.search(r" is (\S+),", item["message"])[1] for item in reply["warnings"] if item["code"] == "state-range"
+    ]
     assert mismatches.adapt_states(fixture.recipe, state)[0] == pytest.approx(list(map(float, quoted)), abs=1e-5)
     actions = mismatches.adapt_actions(fixture.recipe, state, np.float64(reply["actions"][:1]))
     assert actions[0] == pytest.approx(inside, abs=1e-4)
@@ -202,7 +206,7 @@ def test_nans_in_the_dataset_are_left_out_and_reported(tmp_path):
     assert result["frames"] == 3
     assert "leave out 1 frame, and some rows of 1 more" in findings(result)["damaged-data"]
     assert result["share"] < 0.03
-    assert "NaN" not in json.dumps(result)
+    assert json.loads(json.dumps(result, allow_nan=False)) == result
     assert result["traces"][0]["recorded"][35] == [None, None]
 
 

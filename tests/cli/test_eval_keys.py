@@ -21,10 +21,22 @@ def blank(folder, cameras, widths):
 @pytest.mark.parametrize(
     ("name", "settings", "cameras", "states", "action"),
     [
-        ("openpi-pi05-libero", {"preset": "pi05_libero"}, {"image": "image", "wrist_image": "wrist_image"}, {"state": 8}, "actions"),
+        (
+            "openpi-pi05-libero",
+            {"preset": "pi05_libero"},
+            {"image": "image", "wrist_image": "wrist_image"},
+            {"state": 8},
+            "actions",
+        ),
         ("openpi-pi05-droid", {"preset": "pi05_droid"}, DROID, {"joint_position": 7, "gripper_position": 1}, "actions"),
         ("openpi-pi0-aloha", {"preset": "pi0_aloha"}, ALOHA, {STATE: 14}, "action"),
-        ("lerobot-pi05-libero", {}, {IMAGES + "eye_in_hand": "image2", IMAGES + "agentview": "image"}, {STATE: 8}, "action"),
+        (
+            "lerobot-pi05-libero",
+            {},
+            {IMAGES + "eye_in_hand": "image2", IMAGES + "agentview": "image"},
+            {STATE: 8},
+            "action",
+        ),
         ("lerobot-pi05-libero", {}, {IMAGES + "image": "image", IMAGES + "image2": "image2"}, {STATE: 8}, "action"),
         ("smolvla-so101", {"allow": "missing-camera"}, SO101, {STATE: 6}, "action"),
     ],
