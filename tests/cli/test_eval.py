@@ -1,6 +1,7 @@
 """pirun eval: its figures, its choice of frames and its comparisons."""
 
-import tracemalloc
+import gc
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from harness.package import pirun as package
 from pirun.dataset import open_dataset
 from pirun.evaluation import budget, selection
 from pirun.evaluation import evaluate as evaluation
+from pirun.evaluation.probes import Probes
 from pirun.evaluation.runner import Runner
 
 GOOD = DATASETS / "v3.0-video"
@@ -149,15 +151,18 @@ def test_an_export_scores_as_its_checkpoint(pirun):
     assert (result["runs"][0]["steps"], result["findings"], result["notes"]) == (2, [], [])
 
 
-def test_memory_does_not_grow_with_the_frames(tmp_path):
-    folder = datasets.write_dataset(tmp_path / "data", lengths=[600] * 5, cameras={CAMERA: "video"})
-    peaks = []
-    for frames in (1, 300, 3000):  # the first imports what the others need
-        tracemalloc.start()
+def test_nothing_is_kept_for_each_frame(tmp_path, monkeypatch):
+    folder = datasets.write_dataset(tmp_path / "data", lengths=[1100] * 3, cameras={CAMERA: "video"})
+    objects = []
+
+    def count_objects(*_):
+        gc.collect()
+        objects.append(sys.getallocatedblocks())
+
+    monkeypatch.setattr(Probes, "run", count_objects)  # which follows the last frame
+    for frames in (1, 300, 3300):  # the first imports what the others need
         evaluate("demo", folder, frames=frames, steps=1)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 2700 * 16 * 2 * 4 / 2  # half of what the further chunks alone would take
+    assert objects[2] - objects[1] < (3300 - 300) / 2
 
 
 # ---- Choosing frames ----

@@ -254,6 +254,7 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
 
         with _start_run(job, variants[0], survey, frame) as first:
             selection = _choose_frames(job, source, candidates, variants, first)
+            notes += _tell(training_notes(source, description["model"], [episode for episode, _ in selection]))
             details = _run_first(first, source, survey, selection)
         runs = [first]
         for variant in variants[1:]:
@@ -269,7 +270,6 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
             *_check_baseline(first, details),
         ]
         notes += _tell(first.doubts.notes())
-        notes += _tell(training_notes(source, description["model"], [episode for episode, _ in selection]))
         result = _inputs(job, source, selection) | _figures(source, runs, details)
         result |= {"findings": findings, "notes": notes}
         return result, {"traces": details.traces.to_json(), "worst": details.worst.to_json()} if wants_examples else {}

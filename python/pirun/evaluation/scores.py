@@ -29,7 +29,7 @@ class Sums:
         return [float(total / count) if count else None for total in self._errors.sum(axis=0)]
 
     def by_row(self) -> list[tuple[float | None, float | None]]:
-        return [self._means(errors, count) for errors, count in zip(self._errors, self._counts, strict=True)]
+        return [self._means(errors, int(count)) for errors, count in zip(self._errors, self._counts, strict=True)]
 
     def overall(self) -> dict[str, Any]:
         error, share = self._means(self._errors.sum(axis=0), int(self._counts.sum()))
