@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import http.client
 import json
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -34,6 +35,21 @@ def serving(command: list[str]) -> Iterator[int]:
             yield int(announced.rpartition(":")[2])
         finally:
             server.terminate()
+
+
+@contextlib.contextmanager
+def watching(port: int) -> Iterator[None]:
+    """Keeps the live page open in headless Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline]).new_page()
+        page.goto(f"http://127.0.0.1:{port}/")
+        page.get_by_text("Waiting for a request").wait_for()
+        time.sleep(2)  # until the browser has finished starting
+        yield
+        page.locator("canvas").first.wait_for()  # so it really showed frames
 
 
 def milliseconds(action: Callable[[], object]) -> float:
@@ -81,6 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="a LeRobot checkpoint, as from random_checkpoint.py")
     parser.add_argument("--runs", type=int, default=500, help="requests to time; with 0, only the probes are timed")
+    parser.add_argument("--browser", action="store_true", help="keep the live page open meanwhile")
     parser.add_argument("--pirun", default=str(ROOT / "build/pirun"))
     args, flags = parser.parse_known_args()
     seen = workload.observe(args.checkpoint, 0, 224, 224)
@@ -89,6 +106,7 @@ def main() -> None:
     with (
         serving([args.pirun, "serve", str(args.checkpoint), *flags]) as port,
         connect(f"ws://127.0.0.1:{port}", compression=None, max_size=None, proxy=None) as client,
+        watching(port) if args.browser else contextlib.nullcontext(),
     ):
         client.recv()
         if args.runs > 0:

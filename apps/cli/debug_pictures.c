@@ -4,9 +4,9 @@
 #include "cli/description.h"
 #include "draw/plot.h"
 #include "formats/npy.h"
+#include "image/levels.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <png.h>
 
 const flag_group picture_flags = {
@@ -70,7 +70,7 @@ static bool write_image(const char *stem, const float *planes, int size, arena *
         return false;
     for (size_t i = 0; i < area; i++)
         for (size_t c = 0; c < 3; c++)
-            picture.pixels[3 * i + c] = (uint8_t)lround(fmin(fmax((planes[c * area + i] + 1.0) * 127.5, 0), 255));
+            picture.pixels[3 * i + c] = network_value_to_byte(planes[c * area + i]);
     return npy_write(text_format("%s.npy", stem).s, &exact, err) &&
            write_png(text_format("%s.png", stem).s, &picture, memory, err);
 }

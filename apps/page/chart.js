@@ -37,7 +37,9 @@ function seriesPath({points, style}, xRange, yRange) {
         points.map(([x, y]) => `${scale(x, xRange).toFixed(1)} ${(CHART_UNITS - scale(y, yRange)).toFixed(1)}`);
     const isDots = style.includes('dots') || places.length === 1;
     const steps = places.map((place, i) => isDots ? `M${place}h0` : `${i === 0 ? 'M' : 'L'}${place}`);
-    return svgElement('path', {d: steps.join(''), class: isDots ? `${style} dots` : style});
+    const path = svgElement('path', {d: steps.join(''), class: style});
+    path.classList.toggle('dots', isDots);
+    return path;
 }
 
 function axisLabels(className, ...labels) {

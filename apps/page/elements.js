@@ -79,7 +79,7 @@ function formatNumber(value) {
         return '–';
     const size = Math.abs(value);
     if (size >= 1e6 || (size > 0 && size < 1e-3))
-        return value.toExponential(1);
+        return value.toExponential(2);
     return size >= 100 ? value.toFixed(0) : String(Number(value.toPrecision(3)));
 }
 

@@ -90,7 +90,7 @@ class RecordingPage {
 
     show(snapshot, timeline) {
         const step = snapshot.steps.at(-1);
-        const seconds = (step.time - timeline[0].time).toFixed(1);
+        const seconds = (timeline[step.number].time - timeline[0].time).toFixed(1);
         const clock = new Date(1000 * step.time).toLocaleString();
         this.place.textContent = `Step ${step.number + 1} of ${timeline.length} · ${seconds} s · ${clock}`;
         const details = element('div', 'columns', timingCard(timeline, step), recordedWarningsCard(step));

@@ -2,6 +2,7 @@
 
 #include "cli/flag_names.h"
 #include "formats/json.h"
+#include "image/levels.h"
 
 #include <nettle/base64.h>
 #include <stdlib.h>
@@ -96,13 +97,16 @@ void snapshot_list_add(buffer *items, cJSON *value)
     cJSON_Delete(value);
 }
 
-/* LeRobot 0.4's bars are darker than black, so values are clamped. The loop is written to be vectorised. */
+/* In blocks of a fixed length, which gcc vectorises even at -O2. */
 static void planes_to_bytes(const float *restrict planes, size_t count, uint8_t *restrict into)
 {
-    for (size_t i = 0; i < count; i++) {
-        int level = (int)(planes[i] * 127.5F + 128);
-        into[i] = (uint8_t)MIN(MAX(level, 0), UINT8_MAX);
-    }
+    enum { BLOCK = 16 };
+    size_t at = 0;
+    for (; at + BLOCK <= count; at += BLOCK)
+        for (size_t i = 0; i < BLOCK; i++)
+            into[at + i] = network_value_to_byte(planes[at + i]);
+    for (; at < count; at++)
+        into[at] = network_value_to_byte(planes[at]);
 }
 
 void snapshot_add_picture(snapshot_pictures *to, const char *camera, const float *planes, int size)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from harness import PROGRAM, Pirun, build_mock
+from harness.browser import chromium
 from harness.exports import RUNTIME, Exports
 from harness.hub import FILES, NAME, Hub
 
@@ -64,6 +65,12 @@ def with_providers(tmp_path_factory):
     library = build_mock("onnxruntime", tmp_path_factory.mktemp("runtime"))
     (real,) = RUNTIME.glob("capi/libonnxruntime.*")
     return {"PIRUN_ONNXRUNTIME": library, "MOCK_REAL": real, "ORT_DISABLE_TELEMETRY": None}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def test_routes(tmp_path):
         assert server.get("/healthz?probe=1").text == "OK\n"
         assert server.get("/healthz", {"Connection": "Upgrade", "Upgrade": "h2c"}).text == "OK\n"
         assert server.get("/healthz", method="HEAD").status == 200
-        assert server.get("/").status == server.get("/describe", method="POST").status == 426
+        assert server.get("/other").status == server.get("/describe", method="POST").status == 426
         described = server.get("/describe").text
         assert "checkpoint" not in described, "it shows a path"
         described = json.loads(described)

@@ -1,3 +1,4 @@
+#include "page/snapshot.h"
 #include "recording/recording.h"
 #include "support/check.h"
 
@@ -16,9 +17,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     recording *r = recording_open(path.s, &memory, &err);
     const recorded_step *step = NULL;
     bool ok = r;
-    while (ok && (ok = recording_next(r, &step, &err)) && step)
+    while (ok && (ok = recording_next(r, &step, &err)) && step) {
         if (!step->actions || step->request.use_seed == (step->request.noise != NULL))
             abort();
+        cJSON_Delete(snapshot_step(step, 0, NULL));
+    }
     if (!ok && !err.message[0])
         abort();
     arena_free(&memory);

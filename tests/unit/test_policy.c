@@ -180,6 +180,32 @@ static void a_watcher_sees_each_layer_and_a_busy_context_is_refused(void **state
     close_demo(o);
 }
 
+static void a_description_is_enough_to_fit_a_picture(void **state)
+{
+    (void)state;
+    enum { COUNT = 3 * 48 * 48 };
+    static uint8_t pixels[20 * 70 * 3];
+    static float planes[COUNT];
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = (uint8_t)(7 * i);
+    pirun_image image = {sizeof image, "table", pixels, 70, 20, .order = PIRUN_ORDER_BGR};
+    pirun_state joints = {sizeof joints, NULL, (const double[]){0.5, 1.5}, 2};
+    pirun_request request = {sizeof request, "a task", &joints, 1, &image, 1};
+    opened o = open_demo("f32", NULL, NULL);
+    float actions[DEMO_CHUNK];
+    assert_ok(pirun_infer(o.context, &request, actions, DEMO_CHUNK, &err) == PIRUN_OK);
+
+    const char *description = pirun_policy_describe(o.policy);
+    assert_ok(pirun_fit_image(description, &image, planes, COUNT, &err) == PIRUN_OK);
+    assert_memory_equal(planes, pirun_context_image(o.context, 0, NULL, NULL), sizeof planes);
+    assert_int_equal(pirun_fit_image(description, &image, planes, COUNT - 1, NULL), PIRUN_BAD_ARGUMENT);
+    assert_int_equal(pirun_fit_image(description, NULL, planes, COUNT, NULL), PIRUN_BAD_ARGUMENT);
+    assert_int_equal(pirun_fit_image("{}", &image, planes, COUNT, NULL), PIRUN_BAD_FILE);
+    image.width = 0;
+    assert_int_equal(pirun_fit_image(description, &image, planes, COUNT, NULL), PIRUN_BAD_REQUEST);
+    close_demo(o);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,6 +213,7 @@ int main(void)
         cmocka_unit_test(nothing_carries_over_between_calls),
         cmocka_unit_test(an_overwritten_checkpoint_stops_a_policy_unless_its_tokens_are_resident),
         cmocka_unit_test(wrong_calls_are_errors),
+        cmocka_unit_test(a_description_is_enough_to_fit_a_picture),
         cmocka_unit_test(a_watcher_sees_each_layer_and_a_busy_context_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,6 +15,7 @@ static loaded_policy policy;
 static turns *line;
 static turn_client *clients[CLIENTS];
 static server_metrics metrics;
+static live *page;
 
 /* These two are for the worker's thread, while it runs. */
 static void (*on_first_reply)(void);
@@ -47,6 +48,7 @@ static int set_up(void **state)
     assert_ok(policy_load(DEMO_CHECKPOINT, options, &memory, &policy, &err));
     pirun_options_free(options);
     line = turns_new(&memory, &err);
+    page = live_new(&memory, &err);
     for (int i = 0; i < CLIENTS; i++)
         clients[i] = turns_join(line, "a test");
     return 0;
@@ -107,15 +109,25 @@ static void submit(int client, request_kind kind)
     assert_true(turns_submit(line, clients[client], &message, false));
 }
 
-/* Runs one worker until no request is left. */
+static void look_at_page(void)
+{
+    cJSON_Delete(live_list_clients(page, cJSON_CreateArray()));
+    buffer snapshot = {0};
+    live_print_snapshot(page, 1, &snapshot);
+    buffer_free(&snapshot);
+}
+
+/* Runs one worker until no request is left, while a page watches. */
 static void serve(void)
 {
     arena running = {0};
-    assert_ok(workers_start(&(worker_setup){&policy, 1, line, &metrics, NULL, wake}, &running, &err));
+    look_at_page();
+    assert_ok(workers_start(&(worker_setup){&policy, 1, line, &metrics, page, NULL, wake}, &running, &err));
     for (;;) {
         turn_counts work = turns_count(line, NULL);
         if (work.waiting + work.running == 0)
             break;
+        look_at_page();
         sched_yield();
     }
     arena_free(&running);
@@ -181,6 +193,15 @@ static void waiting_requests_run_together(void **state)
     assert_int_equal(count_of(metrics.guard_warnings, "unusual-state"), 1);
 }
 
+static void expect_on_page(int client, const char *words, size_t pixels)
+{
+    buffer snapshot = {0};
+    assert_true(live_print_snapshot(page, turns_client_number(clients[client]), &snapshot));
+    assert_non_null(strstr(snapshot.data, words));
+    assert_int_equal(snapshot.size, strlen(snapshot.data) + 1 + 3 * pixels);
+    buffer_free(&snapshot);
+}
+
 static void note_batches_so_far(void)
 {
     batches_before_first_reply = batch_count();
@@ -210,6 +231,9 @@ static void each_request_of_a_batch_has_its_own_outcome(void **state)
     assert_int_equal(metrics.requests[OUTCOME_EXPIRED], 1);
     assert_int_equal(count_of(metrics.guard_warnings, "unusual-state"), 2);
     assert_int_equal(count_of(metrics.guard_refusals, "state-range"), 1);
+    expect_on_page(0, "seed", 0);
+    expect_on_page(1, "state-range", 0);
+    expect_on_page(2, "unusual-state", (size_t)48 * 48);
 }
 
 static void an_error_does_not_wait_for_the_others_inference(void **state)

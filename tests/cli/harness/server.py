@@ -111,7 +111,18 @@ class Wire:
         return message
 
 
-class Server:
+class Endpoint:
+    def get(self, path, headers=None, method="GET", source="127.0.0.1"):
+        """The response, with its `text`. `source` is the address of this machine that the request comes from."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE, source_address=(source, 0))
+        with contextlib.closing(connection):
+            connection.request(method, path, headers=headers or {})
+            response = connection.getresponse()
+            response.text = response.read().decode(errors="replace")
+            return response
+
+
+class Server(Endpoint):
     """A context manager. On leaving it the server must stop cleanly, without a sanitizer's report."""
 
     def __init__(self, folder, *args, env=None, **options):
@@ -178,14 +189,6 @@ class Server:
         client = WebsocketClientPolicy("127.0.0.1", self.port, **options)
         with contextlib.closing(client._ws):
             yield client
-
-    def get(self, path, headers=None, method="GET"):
-        """The response, with its `text`."""
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as connection:
-            connection.request(method, path, headers=headers or {})
-            response = connection.getresponse()
-            response.text = response.read().decode()
-            return response
 
     def metrics(self):
         """By name, with labels and without `pirun_`."""
