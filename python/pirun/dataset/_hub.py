@@ -4,10 +4,11 @@ import logging
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
 
 from ..errors import Error, InputOutputError, NotFoundError
@@ -32,7 +33,7 @@ def _asking(what: str) -> Iterator[None]:
     except hub_errors.RevisionNotFoundError as error:
         raise NotFoundError(f"the Hub lacks the revision of {what}; check what follows the @") from error
     except (hub_errors.OfflineModeIsEnabled, hub_errors.LocalEntryNotFoundError) as error:
-        if huggingface_hub.constants.HF_HUB_OFFLINE:
+        if constants.HF_HUB_OFFLINE:
             raise NotFoundError(f"{what} is not in the Hub's cache; unset HF_HUB_OFFLINE to download it") from error
         raise _failure(what, error.__cause__ or error) from error
     except hub_errors.EntryNotFoundError as error:
@@ -47,30 +48,26 @@ def _failure(what: str, error: BaseException) -> InputOutputError:
 
 
 class HubFolder(Folder):
-    """Its root is the commit's snapshot in the cache that has its info.json."""
+    """Its root is in the commit's snapshot in a cache. `files` lists the repository, or is None without the Hub."""
 
-    def __init__(self, name: HubName, info: Path, caches: list[Path], online: bool) -> None:
+    def __init__(self, name: HubName, info: Path, caches: list[Path], files: list[str] | None) -> None:
         super().__init__(info.parent.parent)
         self._name = name
         self._commit = info.parents[len(Path(name.subfolder, INFO).parts) - 1].name
         self._caches = caches
-        self._online = online
+        self._files = files
 
     def optional_file(self, name: str) -> Path | None:
-        if not self._online and not _cached(self._name, self._commit, name, self._caches):
+        if self._files is None and not _cached(self._name, self._commit, name, self._caches):
             return None
         return super().optional_file(name)
 
     def parquet_files(self, under: str) -> list[str]:
-        if not self._online:
+        if self._files is None:
             return super().parquet_files(under)
         folder = posixpath.join(self._name.subfolder, under)
-        with _asking(f"{folder} of {self._name.repository}"):
-            entries = huggingface_hub.HfApi().list_repo_tree(
-                self._name.repository, folder, recursive=True, revision=self._commit, repo_type="dataset"
-            )
-            paths = sorted(entry.path for entry in entries)
-        return [under + path.removeprefix(folder) for path in paths if re.fullmatch(r".*/[^./][^/]*\.parquet", path)]
+        pattern = re.compile(rf"{re.escape(folder)}/[^/]+/[^./][^/]*\.parquet")
+        return sorted(under + file.removeprefix(folder) for file in self._files if pattern.fullmatch(file))
 
     def _fetch(self, name: str) -> Path:
         return _cached(self._name, self._commit, name, self._caches) or _download(self._name, self._commit, name)
@@ -94,27 +91,39 @@ def _download(name: HubName, revision: str, file: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(name.repository, file, repo_type="dataset", revision=revision))
 
 
-def _choose_revision(name: HubName) -> str:
-    """It asks even when the revision is given, because this request fails at once if the Hub is out of reach."""
+def _revisions(name: HubName) -> list[str]:
+    return [name.revision] if name.revision else DEFAULT_REVISIONS
+
+
+def _list_files(name: HubName, revision: str) -> list[str]:
+    timeout = constants.HF_HUB_ETAG_TIMEOUT
+    listing = huggingface_hub.HfApi().dataset_info(name.repository, revision=revision, timeout=timeout)
+    return [sibling.rfilename for sibling in listing.siblings or []]
+
+
+def _choose_revision(name: HubName) -> tuple[str, list[str]]:
+    """The first revision that exists, and its files."""
+    *preferred, last = _revisions(name)
     with _asking(name.repository):
-        refs = huggingface_hub.HfApi().list_repo_refs(name.repository, repo_type="dataset")
-    existing = {ref.name for ref in refs.branches + refs.tags}
-    return name.revision or next((revision for revision in DEFAULT_REVISIONS if revision in existing), "main")
+        for revision in preferred:
+            with suppress(hub_errors.RevisionNotFoundError):
+                return revision, _list_files(name, revision)
+        return last, _list_files(name, last)
 
 
 def open_repository(name: HubName, lerobot_cache: Path) -> Folder:
-    caches = [Path(huggingface_hub.constants.HF_HUB_CACHE), lerobot_cache]
+    caches = [Path(constants.HF_HUB_CACHE), lerobot_cache]
     try:
-        revision = _choose_revision(name)
+        revision, files = _choose_revision(name)
     except Error as error:
         return _open_cached(name, caches, error)
-    return HubFolder(name, _download(name, revision, INFO), caches, online=True)
+    return HubFolder(name, _download(name, revision, INFO), caches, files)
 
 
 def _open_cached(name: HubName, caches: list[Path], failure: Error) -> Folder:
-    for revision in [name.revision] if name.revision else DEFAULT_REVISIONS:
+    for revision in _revisions(name):
         if info := _cached(name, revision, INFO, caches):
-            if not huggingface_hub.constants.HF_HUB_OFFLINE:
+            if not constants.HF_HUB_OFFLINE:
                 logging.getLogger("pirun").warning("using the cached %s@%s: %s", name.repository, revision, failure)
-            return HubFolder(name, info, caches, online=False)
+            return HubFolder(name, info, caches, None)
     raise failure

@@ -33,6 +33,7 @@ TEMPLATES = {
 }
 CHUNKS_SIZE = 1000
 BITS = 16
+IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
 def expected(name):
@@ -97,6 +98,30 @@ def read_lines(path):
 
 def write_lines(path, lines):
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def read_everything(dataset):
+    """Each episode's state, actions, prompts and pictures, as plain values that can be compared."""
+    result = []
+    for episode in dataset.episodes:
+        data = dataset.read_episode(episode, [STATE, "action"])
+        pictures = [data.picture(camera, row).tobytes() for camera in dataset.cameras for row in range(episode.length)]
+        result.append((data.values[STATE].tolist(), data.values["action"].tolist(), data.tasks, pictures))
+    return result
+
+
+def move_images_out(folder, path_of=str):
+    """Leaves only a path in each row. `path_of` takes the new file's name within the folder."""
+    (folder / "images").mkdir()
+    numbers = itertools.count()
+
+    def move(cell):
+        name = f"images/{next(numbers)}.png"
+        (folder / name).write_bytes(cell["bytes"])
+        return {"bytes": None, "path": path_of(name)}
+
+    for path in data_files(folder):
+        change_column(path, CAMERA, lambda cells: list(map(move, cells)), IMAGE)
 
 
 def numbered_values(key, episode, length, width):
