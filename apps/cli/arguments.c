@@ -166,8 +166,19 @@ static bool read_dataset(const command *c, const char *word, arguments *args, pi
     return true;
 }
 
+static bool read_recording(const command *c, const char *word, arguments *args, pirun_error *err)
+{
+    if (args->recording)
+        return fail(err, PIRUN_BAD_ARGUMENT, "%s takes one RECORDING, but got '%s' and '%s'", c->name, args->recording,
+                    word);
+    args->recording = word;
+    return true;
+}
+
 static bool read_operand(const command *c, const char *word, arguments *args, pirun_error *err)
 {
+    if (c->takes_recording)
+        return read_recording(c, word, args, err);
     if (!c->takes_model)
         return fail(err, PIRUN_BAD_ARGUMENT, "%s takes only flags, but got '%s'", c->name, word);
     if (args->model && c->takes_dataset)
@@ -201,6 +212,9 @@ bool arguments_parse(const command *c, char *const *words, arena *memory, argume
         args->model = c->default_model;
     if (ok && c->takes_model && !args->help && (!args->model || !args->model[0]))
         return fail(err, PIRUN_BAD_ARGUMENT, "%s needs a MODEL: a checkpoint's folder, owner/name on the Hub, or demo",
+                    c->name);
+    if (ok && c->takes_recording && !args->help && (!args->recording || !args->recording[0]))
+        return fail(err, PIRUN_BAD_ARGUMENT, "%s needs a RECORDING: a file from `pirun serve --record`, or its folder",
                     c->name);
     if (ok && c->takes_dataset && !args->help && (!args->dataset || !args->dataset[0]))
         return fail(err, PIRUN_BAD_ARGUMENT,

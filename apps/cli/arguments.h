@@ -11,6 +11,7 @@ typedef struct {
 
 struct arguments {
     const char *model;
+    const char *recording;
     argument *items; /* in the order given */
     int count;
     bool help;

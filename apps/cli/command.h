@@ -26,6 +26,7 @@ typedef struct {
     bool takes_model;
     const char *default_model; /* NULL if MODEL must be given */
     bool takes_dataset;        /* after the model */
+    bool takes_recording;      /* in place of a model */
     const flag_group *groups[COMMAND_MAX_GROUPS];
 
     /* `memory` is freed afterwards. A failure with PIRUN_BAD_ARGUMENT counts as wrong usage. */

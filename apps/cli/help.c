@@ -16,7 +16,8 @@ static void print_flag(const flag *f)
 void print_command_help(const command *c)
 {
     const char *model = c->default_model ? " [MODEL]" : " MODEL";
-    say("Usage: pirun %s%s%s [FLAGS]\n\n", c->name, c->takes_model ? model : "", c->takes_dataset ? " DATASET" : "");
+    say("Usage: pirun %s%s", c->name, c->takes_model ? model : "");
+    say("%s%s [FLAGS]\n\n", c->takes_dataset ? " DATASET" : "", c->takes_recording ? " RECORDING" : "");
     say("%s.\n\n%s", c->summary, c->details);
     if (c->takes_model)
         say("\nMODEL is a checkpoint's folder, owner/name[@revision] on the Hugging Face Hub, or demo.\n");

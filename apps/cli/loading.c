@@ -64,7 +64,7 @@ static bool group_has(const flag_group *group, const flag *wanted)
     return false;
 }
 
-static bool is_setting(const flag *f)
+bool flag_is_setting(const flag *f)
 {
     return group_has(&loading_flags, f) || group_has(&running_flags, f) || group_has(&batch_flags, f);
 }
@@ -98,7 +98,7 @@ pirun_options *options_from_flags(const arguments *args, arena *memory, pirun_er
     pirun_options *options = pirun_options_new();
     bool ok = (options || fail_no_memory(err)) && arena_defer(memory, release_options, options, err);
     for (int i = 0; ok && i < args->count; i++)
-        if (is_setting(args->items[i].flag))
+        if (flag_is_setting(args->items[i].flag))
             ok = apply_flag(options, &args->items[i], err);
     if (!ok)
         return NULL;

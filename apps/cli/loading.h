@@ -9,6 +9,8 @@
  * one in flag_names.c. */
 extern const flag_group loading_flags, running_flags, batch_flags;
 
+bool flag_is_setting(const flag *f);
+
 /* Options that have the settings given, and report to the console. They are freed with the arena. */
 pirun_options *options_from_flags(const arguments *args, arena *memory, pirun_error *err);
 

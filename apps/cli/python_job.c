@@ -38,21 +38,12 @@ bool python_check(pirun_error *err)
                 ", then use the `pirun` that it installs, or `python -m pirun`");
 }
 
-static bool is_in(const flag_group *group, const flag *wanted)
-{
-    for (const flag *f = group->flags; f->name; f++)
-        if (f == wanted)
-            return true;
-    return false;
-}
-
 /* Adds NAME=VALUE for each flag that is a setting, or for each that is not. */
 static bool add_flags(const arguments *args, bool settings, const char **words, int *count, arena *memory,
                       pirun_error *err)
 {
     for (const argument *item = args->items; item < args->items + args->count; item++) {
-        bool is_setting = is_in(&loading_flags, item->flag) || is_in(&running_flags, item->flag);
-        if (is_setting != settings)
+        if (flag_is_setting(item->flag) != settings)
             continue;
         words[*count] = arena_format(memory, err, "%s=%s", item->flag->name, item->value);
         if (!words[(*count)++])

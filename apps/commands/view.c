@@ -68,7 +68,7 @@ static bool run_view(const arguments *args, arena *memory, pirun_error *err)
 {
     int port = 0;
     viewed_recording *shown = arena_alloc(memory, 1, sizeof *shown, err);
-    if (!shown || !flag_int(args, "port", 0, 65535, &port, err) || !open_recording(args->model, memory, shown, err))
+    if (!shown || !flag_int(args, "port", 0, 65535, &port, err) || !open_recording(args->recording, memory, shown, err))
         return false;
     viewer *v = viewer_open(shown, &port, memory, err);
     return v && announce(shown, port, flag_is_on(args, "json"), err) && viewer_run(v, err);
@@ -81,7 +81,7 @@ const command view_command = {
                "Only this machine can open it. For a folder it shows the newest recording. It needs no checkpoint.\n\n"
                "  pirun view policy_records/20260101-120000-1234.pirec\n"
                "  pirun view policy_records --port 8080\n",
-    .takes_model = true,
+    .takes_recording = true,
     .groups = {&viewing_flags},
     .run = run_view,
 };

@@ -25,8 +25,9 @@ function summaryCard(report) {
     return card('Mean absolute error, as a share of each joint\'s range', element('div', 'figures', ...figures));
 }
 
-function findingsCard({findings}) {
-    return findings.length > 0 && card('Findings', ...findings.map(warningNotice));
+function findingsCard({findings, notes}) {
+    const none = findings.length === 0 && element('p', '', 'None');
+    return card('Findings', ...findings.map(warningNotice), none, ...notes.map(remark));
 }
 
 function runsCard({runs}) {

@@ -25,7 +25,8 @@ static void add_flag(arguments *to, const char *name, const char *value)
 
 static bool start_side(const arguments *args, const char *model, arena *memory, arguments *side, pirun_error *err)
 {
-    *side = (arguments){model, arena_alloc(memory, (size_t)args->count + MOST_ADDED_FLAGS, sizeof(argument), err)};
+    *side = (arguments){.model = model,
+                        .items = arena_alloc(memory, (size_t)args->count + MOST_ADDED_FLAGS, sizeof(argument), err)};
     return side->items && resolve_bundled_model(&side->model, memory, err);
 }
 

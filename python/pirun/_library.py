@@ -236,3 +236,10 @@ def create(function: Any, *arguments: Any) -> c_void_p:
     made = c_void_p()
     call(function, *arguments, ctypes.byref(made))
     return made
+
+
+def with_flags(message: str) -> str:
+    """The library's message as the command line shows it, with flags in place of settings."""
+    rewritten = ctypes.create_string_buffer(message.encode(errors="replace"))
+    library.pirun_bridge_name_flags(rewritten)
+    return rewritten.value.decode()

@@ -8,7 +8,7 @@ from harness.fleet import converse
 from harness.package import pirun
 from harness.server import TEXT, Server, demo_message, unpack
 from PIL import Image
-from pirun.fleet.replica import with_flags
+from pirun._library import with_flags
 
 FRAME = demo_message()["table"]
 PROMPT = "reach the red block"

@@ -15,6 +15,7 @@ from harness import PROGRAM, ROOT, TOKENIZER_MODEL, Pirun, find_case
 from harness.exports import Exports, metadata_of
 from harness.package import pirun as package
 from harness.server import Server, demo_message, pack
+from pirun._library import with_flags
 from pirun.fleet import replica
 from workload import png
 
@@ -102,15 +103,15 @@ def test_each_command_that_the_library_advises_has_those_flags(flags_by_command:
 @pytest.mark.parametrize("setting", sorted(set(SETTINGS) - {"time_stages"}))  # which `pirun bench` sets itself
 def test_each_setting_becomes_its_flag(setting: str) -> None:
     flag = "--" + setting.removeprefix("export_").replace("_", "-")
-    assert replica.with_flags(f"give `{setting}`.") == f"give {flag}."
+    assert with_flags(f"give `{setting}`.") == f"give {flag}."
 
 
 def test_a_value_is_written_as_the_command_line_takes_it() -> None:
     switches = re.findall(r"\((\w+)\), SETTING_FLAG", (ROOT / "src/settings/settings.c").read_text())
     assert "raw" in switches
     for setting in set(SETTINGS) - {"time_stages"}:
-        flag = replica.with_flags(f"`{setting}`")
-        on, off = (replica.with_flags(f"`{setting}={value}`") for value in ("true", "false"))
+        flag = with_flags(f"`{setting}`")
+        on, off = (with_flags(f"`{setting}={value}`") for value in ("true", "false"))
         assert (on, off) == ((flag, f"{flag}=false") if setting in switches else (f"{flag} true", f"{flag} false"))
 
 
@@ -125,7 +126,7 @@ def test_a_value_is_written_as_the_command_line_takes_it() -> None:
     ],
 )
 def test_mentions_are_found_among_other_text(message: str, expected: str) -> None:
-    assert replica.with_flags(message) == expected
+    assert with_flags(message) == expected
 
 
 @pytest.mark.parametrize(
@@ -133,7 +134,7 @@ def test_mentions_are_found_among_other_text(message: str, expected: str) -> Non
     ["", "`", "``", "`base", "`based`", "`cameras`", "base", "runs/`base`", "`base`.json", 'not "lift the `base` up"'],
 )
 def test_other_text_is_left_alone(message: str) -> None:
-    assert replica.with_flags(message) == message
+    assert with_flags(message) == message
 
 
 def test_the_users_own_text_is_left_alone(pirun: Pirun, tmp_path: Path) -> None:

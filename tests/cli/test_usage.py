@@ -81,6 +81,8 @@ def test_help_and_the_manual_cover_every_flag(pirun, command):
         ("bench m --batch 4 --max-batch 2", "leave --max-batch out"),
         ("serve m --max-batch 129", "from 1 to 128"),
         ("infer m --max-batch 2", "no flag --max-batch"),
+        ("view", "needs a RECORDING"),
+        ("view a b", "one RECORDING"),
         ("eval m", "needs a DATASET"),
         ("eval m d e", "one MODEL and one DATASET"),
         ("eval m d --episode 1", "did you mean --episodes?"),

@@ -7,7 +7,7 @@ import sys
 import time
 import unicodedata
 
-from ..fleet.replica import with_flags
+from .._library import with_flags
 
 BAR_WIDTH = 24
 FIRST_DRAW_SECONDS = 0.25

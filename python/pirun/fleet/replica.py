@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._library import History, Sender, library
+from .._library import History, Sender, with_flags
 from .._statistics import usual_values
 from ..errors import Error, ServerError
 from ..policy import Policy
@@ -26,13 +26,6 @@ class Client:
     last_chunk: NDArray[Any] | None = None
     is_ahead: bool = False  # the message came before the last reply had gone out
     arrived: float = dataclasses.field(default_factory=time.time)  # the clock that machines share
-
-
-def with_flags(message: str) -> str:
-    """The library's message as the command line shows it, with flags in place of settings."""
-    rewritten = ctypes.create_string_buffer(message.encode(errors="replace"))
-    library.pirun_bridge_name_flags(rewritten)
-    return rewritten.value.decode()
 
 
 def _log_with_flags(record: logging.LogRecord) -> bool:
