@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from harness.datasets import CAMERA, data_files, numbered_picture, place_of, video_files, write_dataset, write_video
-from harness.package import pirun  # noqa: F401 (finds the library)
+from harness.package import python
 from pirun.dataset import _parquet, _video, open_dataset
 
 LENGTH = 16
@@ -105,6 +105,22 @@ def test_a_large_row_group_is_never_in_memory(tmp_path):
     (few, _), (many, file_size) = measure(6), measure(60)
     assert 0 < many < file_size / 10
     assert many < 1.5 * few
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs Linux's account of memory")
+def test_seeking_leaks_no_memory(tmp_path):
+    folder = write_dataset(tmp_path, lengths=[40], cameras={CAMERA: "video"})
+    code = f"""
+from pirun.dataset import open_dataset
+dataset = open_dataset({str(folder)!r})
+data = dataset.read_episode(dataset.episodes[0], [])
+for seeks in (500, 6000):
+    for number in range(seeks):
+        data.picture({CAMERA!r}, number % 2 * 10)
+    print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("RssAnon")))
+"""
+    before, after = map(int, python(code, capture_output=True).stdout.split())
+    assert after - before < 500  # kB
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's list of open files")
