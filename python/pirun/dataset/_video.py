@@ -28,9 +28,7 @@ class Video:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._decoding():
-            self._container = av.open(
-                str(path), format=DEMUXER, options=DEMUXER_OPTIONS | LIMITS, metadata_errors="ignore"
-            )
+            self._container = av.open(str(path), format=DEMUXER, options=DEMUXER_OPTIONS | LIMITS)
             try:
                 self._stream = self._choose_stream()
             except BaseException:

@@ -154,8 +154,9 @@ def write_video(path, pictures, fps=30, codec="libx264", numbers=None, **options
     first = next(pictures)
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream(codec, fps, options=options or {"g": "2", "preset": "ultrafast"})
-        stream.height, stream.width, _ = first.shape
-        stream.pix_fmt = "yuv420p"
+        encoder = stream.codec_context
+        encoder.height, encoder.width, _ = first.shape
+        encoder.pix_fmt = "yuv420p"
         for number, picture in zip(numbers or itertools.count(), itertools.chain([first], pictures), strict=False):
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
             frame.pts = number
