@@ -23,6 +23,7 @@ from websockets.sync.client import connect
 from websockets.sync.connection import Connection
 
 ROOT = Path(__file__).resolve().parent.parent
+ALLOW_RANDOM_ACTIONS = ["--allow", "action-range"]  # random weights give some that the guard would refuse
 
 
 @contextlib.contextmanager
@@ -63,8 +64,10 @@ def summary(times: list[float]) -> dict[str, float]:
     return {"count": len(times), **dict(zip(["median_ms", "p99_ms", "max_ms"], figures, strict=True))}
 
 
-def added_time(client: Connection, message: bytes) -> float:
+def added_time(client: Connection, message: bytes, pause_ms: float = 0) -> float:
     """The round trip less the time inside pirun_infer, so the client's masking and the kernel's work count too."""
+    if pause_ms:
+        time.sleep(pause_ms / 1e3)
     start = time.perf_counter()
     client.send(message)
     reply = client.recv()
@@ -97,6 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="a LeRobot checkpoint, as from random_checkpoint.py")
     parser.add_argument("--runs", type=int, default=500, help="requests to time; with 0, only the probes are timed")
+    parser.add_argument("--pause", type=float, default=0, help="milliseconds from a reply to the next request")
     parser.add_argument("--browser", action="store_true", help="keep the live page open meanwhile")
     parser.add_argument("--pirun", default=str(ROOT / "build/pirun"))
     args, flags = parser.parse_known_args()
@@ -104,13 +108,13 @@ def main() -> None:
     message = msgpack_numpy.packb({**seen.frames, "observation.state": seen.state, "prompt": seen.prompt})
     report: dict[str, Any] = {"message_bytes": len(message)}
     with (
-        serving([args.pirun, "serve", str(args.checkpoint), *flags]) as port,
+        serving([args.pirun, "serve", str(args.checkpoint), *ALLOW_RANDOM_ACTIONS, *flags]) as port,
         connect(f"ws://127.0.0.1:{port}", compression=None, max_size=None, proxy=None) as client,
         watching(port) if args.browser else contextlib.nullcontext(),
     ):
         client.recv()
         if args.runs > 0:
-            report["added"] = summary([added_time(client, message) for _ in range(args.runs)])
+            report["added"] = summary([added_time(client, message, args.pause) for _ in range(args.runs)])
         report["during_inference"] = probe_during_inference(client, port, message)
     print(json.dumps(report, indent=2))
 

@@ -9,11 +9,17 @@
 
 enum { MAX_SHOWN_CLIENTS = 64, WATCH_SECONDS = 5 };
 
+static const double FRESH_SECONDS = 0.2; /* a page asks no more often */
+
 typedef struct {
-    live_note last; /* without its step. Its client is 0 while the place is free */
-    double updated;
+    uint64_t client; /* 0 while the place is free */
+    uint64_t next_number;
     buffer steps[SNAPSHOT_STEPS]; /* the oldest first */
-    snapshot_pictures pictures;
+
+    /* What a page gets, which may lag a few steps behind. */
+    buffer snapshot;
+    live_note shown; /* of its last step */
+    double updated;
 } shown_client;
 
 struct live {
@@ -27,7 +33,7 @@ static void forget(shown_client *c)
 {
     for (int i = 0; i < SNAPSHOT_STEPS; i++)
         buffer_free(&c->steps[i]);
-    snapshot_free_pictures(&c->pictures);
+    buffer_free(&c->snapshot);
     *c = (shown_client){0};
 }
 
@@ -57,7 +63,7 @@ bool live_is_watched(live *l)
 static shown_client *find(live *l, uint64_t client)
 {
     for (int i = 0; client != 0 && i < MAX_SHOWN_CLIENTS; i++)
-        if (l->clients[i].last.client == client)
+        if (l->clients[i].client == client)
             return &l->clients[i];
     return NULL;
 }
@@ -73,26 +79,36 @@ static shown_client *find_or_make_room(live *l, uint64_t client)
         if (l->clients[i].updated < oldest->updated)
             oldest = &l->clients[i];
     forget(oldest);
+    oldest->client = client;
     return oldest;
 }
 
-/* Leaves in `step` and `pictures` what they have replaced. */
-static void exchange(shown_client *c, const live_note *note, buffer *step, snapshot_pictures *pictures)
+/* Leaves in `step` the one that it has pushed out. */
+static void add_step(shown_client *c, uint64_t number, buffer *step)
 {
-    if (c->last.client != 0 && note->number < c->last.number) /* another worker has overtaken this one */
-        return;
-    c->last = *note;
-    c->last.step = NULL;
-    c->updated = platform_seconds();
-
     buffer oldest = c->steps[0];
     memmove(c->steps, c->steps + 1, (SNAPSHOT_STEPS - 1) * sizeof *c->steps);
     c->steps[SNAPSHOT_STEPS - 1] = *step;
+    c->next_number = number + 1;
     *step = oldest;
+}
 
-    snapshot_pictures earlier = c->pictures;
-    c->pictures = *pictures;
-    *pictures = earlier;
+static void renew_snapshot(shown_client *c, const live_note *note, const snapshot_pictures *pictures)
+{
+    c->snapshot = (buffer){.data = c->snapshot.data, .capacity = c->snapshot.capacity};
+    snapshot_print(c->steps, SNAPSHOT_STEPS, pictures, &c->snapshot);
+    c->shown = *note;
+    c->shown.step = NULL;
+    c->updated = platform_seconds();
+}
+
+static bool has_fresh_snapshot(live *l, uint64_t client)
+{
+    pthread_mutex_lock(&l->lock);
+    const shown_client *c = find(l, client);
+    bool is_fresh = c && platform_seconds() - c->updated < FRESH_SECONDS;
+    pthread_mutex_unlock(&l->lock);
+    return is_fresh;
 }
 
 static snapshot_pictures take_pictures(const pirun_context *context)
@@ -105,28 +121,34 @@ static snapshot_pictures take_pictures(const pirun_context *context)
     return pictures;
 }
 
-void live_publish(live *l, const live_note *note, const pirun_context *context)
+void live_publish(live *l, const live_note *note, const pirun_context *context, bool next_is_waiting)
 {
+    bool renews = !next_is_waiting || !has_fresh_snapshot(l, note->client);
+    snapshot_pictures pictures = renews && !note->failed ? take_pictures(context) : (snapshot_pictures){0};
     buffer step = {0};
     snapshot_list_add(&step, note->step);
-    snapshot_pictures pictures = note->failed ? (snapshot_pictures){0} : take_pictures(context);
-    if (!step.failed) {
-        pthread_mutex_lock(&l->lock);
-        exchange(find_or_make_room(l, note->client), note, &step, &pictures);
-        pthread_mutex_unlock(&l->lock);
+
+    pthread_mutex_lock(&l->lock);
+    shown_client *c = renews ? find_or_make_room(l, note->client) : find(l, note->client);
+    if (c && !step.failed && note->number >= c->next_number) { /* another worker may have overtaken this one */
+        add_step(c, note->number, &step);
+        if (renews)
+            renew_snapshot(c, note, &pictures);
     }
+    pthread_mutex_unlock(&l->lock);
+
     buffer_free(&step);
     snapshot_free_pictures(&pictures);
 }
 
 static void describe_client(const shown_client *c, double now, cJSON *into)
 {
-    cJSON_AddNumberToObject(into, "number", (double)c->last.client);
-    cJSON_AddStringToObject(into, "name", c->last.name);
-    cJSON_AddNumberToObject(into, "steps", (double)c->last.number + 1);
+    cJSON_AddNumberToObject(into, "number", (double)c->shown.client);
+    cJSON_AddStringToObject(into, "name", c->shown.name);
+    cJSON_AddNumberToObject(into, "steps", (double)c->shown.number + 1);
     cJSON_AddNumberToObject(into, "age", (int)(now - c->updated));
-    cJSON_AddBoolToObject(into, "failed", c->last.failed);
-    cJSON_AddBoolToObject(into, "has_warnings", c->last.has_warnings);
+    cJSON_AddBoolToObject(into, "failed", c->shown.failed);
+    cJSON_AddBoolToObject(into, "has_warnings", c->shown.has_warnings);
 }
 
 cJSON *live_list_clients(live *l, cJSON *connected)
@@ -141,7 +163,7 @@ cJSON *live_list_clients(live *l, cJSON *connected)
     cJSON *clients = cJSON_AddArrayToObject(json, "clients");
     pthread_mutex_lock(&l->lock);
     for (int i = 0; i < MAX_SHOWN_CLIENTS; i++)
-        if (l->clients[i].last.client != 0)
+        if (l->clients[i].snapshot.size > 0)
             describe_client(&l->clients[i], now, json_add_object_to_array(clients));
     pthread_mutex_unlock(&l->lock);
     return json;
@@ -151,8 +173,9 @@ bool live_print_snapshot(live *l, uint64_t client, buffer *out)
 {
     pthread_mutex_lock(&l->lock);
     const shown_client *c = find(l, client);
-    if (c)
-        snapshot_print(c->steps, SNAPSHOT_STEPS, &c->pictures, out);
+    bool has_snapshot = c && c->snapshot.size > 0 && !c->snapshot.failed;
+    if (has_snapshot)
+        buffer_append(out, c->snapshot.data, c->snapshot.size);
     pthread_mutex_unlock(&l->lock);
-    return c != NULL;
+    return has_snapshot;
 }

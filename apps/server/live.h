@@ -22,8 +22,9 @@ live *live_new(arena *memory, pirun_error *err);
 /* Whether a page has asked in the last few seconds. */
 bool live_is_watched(live *l);
 
-/* Takes over the note's step. Unless it failed, its pictures are those of the context's selected request. */
-void live_publish(live *l, const live_note *note, const pirun_context *context);
+/* Takes over the note's step. Unless it failed, its pictures are those of the context's selected request. If
+ * the client's next request is already waiting, the page may get this step only with a later one. */
+void live_publish(live *l, const live_note *note, const pirun_context *context, bool next_is_waiting);
 
 /* ---- For the network's thread ---- */
 

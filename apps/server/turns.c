@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 typedef struct {
     job *first, *last;
@@ -210,6 +211,32 @@ int turns_take(turns *t, job **jobs, int most)
     }
     pthread_mutex_unlock(&t->lock);
     return count;
+}
+
+void turns_wait(turns *t, long microseconds)
+{
+    const long second = 1000000000;
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += 1000 * microseconds;
+    until.tv_sec += until.tv_nsec / second;
+    until.tv_nsec %= second;
+
+    pthread_mutex_lock(&t->lock);
+    if (!first_in_line(t) && !t->stopped)
+        pthread_cond_timedwait(&t->changed, &t->lock, &until);
+    pthread_mutex_unlock(&t->lock);
+}
+
+bool turns_has_waiting(turns *t, uint64_t client_number)
+{
+    pthread_mutex_lock(&t->lock);
+    const turn_client *client = t->clients;
+    while (client && client->state.number != client_number)
+        client = client->next;
+    bool has_waiting = client && client->waiting.first;
+    pthread_mutex_unlock(&t->lock);
+    return has_waiting;
 }
 
 void turns_finish(turns *t, job *j)

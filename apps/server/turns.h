@@ -70,4 +70,10 @@ void turns_stop(turns *t);
  * many it took, which is 0 only after turns_stop. */
 int turns_take(turns *t, job **jobs, int most);
 
+/* Returns once a job is in line, or after `microseconds`, which is under a second. It takes none. */
+void turns_wait(turns *t, long microseconds);
+
+/* Whether the client with that number has a request that waits. */
+bool turns_has_waiting(turns *t, uint64_t client_number);
+
 void turns_finish(turns *t, job *j);

@@ -11,6 +11,8 @@
 
 #define STACK_BYTES (8 * MIB) /* macOS would give a sixteenth of the main thread's */
 
+enum { REPLY_MICROSECONDS = 2000 }; /* by which a reply has surely left */
+
 typedef struct {
     workers *all;
     loaded_policy policy; /* with a context of its own */
@@ -160,14 +162,26 @@ static void hand_back(worker *w, int index)
 
 /* ---- A batch ---- */
 
-/* The pictures are the page's only real work, so they wait until every reply is on its way. */
+static bool has_notes(const worker *w, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (w->notes[i].step)
+            return true;
+    return false;
+}
+
+/* The pictures are the page's only real work. It could take the core that a reply needs, so it waits a moment. */
 static void show_batch(worker *w, int count)
 {
+    const worker_setup *setup = &w->all->setup;
+    if (has_notes(w, count))
+        turns_wait(setup->turns, REPLY_MICROSECONDS);
     for (int i = 0; i < count; i++) {
-        if (!w->notes[i].step)
+        const live_note *note = &w->notes[i];
+        if (!note->step)
             continue;
         pirun_context_select(w->policy.context, w->answers[i].position);
-        live_publish(w->all->setup.live, &w->notes[i], w->policy.context);
+        live_publish(setup->live, note, w->policy.context, turns_has_waiting(setup->turns, note->client));
     }
 }
 

@@ -36,6 +36,24 @@ def test_nothing_is_kept_while_nobody_looks(tmp_path):
         assert server.get("/watch/latest/0").status == server.get("/watch/latest/x").status == 404
 
 
+def test_a_burst_ends_on_its_last_step_with_that_steps_frame(tmp_path):
+    frames = [np.full((48, 48, 3), level, np.uint8) for level in range(30)]
+    with Server(tmp_path, "demo", "--workers=2") as server, server.connect() as wire:
+        clients(server)
+        wire.send(*(demo_message(table=frame) for frame in frames))
+        shown = []
+
+        def has_ended():
+            if clients(server):
+                described, _, pixels = server.get("/watch/latest/1").text.partition("\0")
+                shown.append(json.loads(described)["steps"][-1]["number"])
+                assert pixels == chr(shown[-1]) * frames[0].size
+            return shown[-1:] == [29]
+
+        wait_until(has_ended)
+        assert shown == sorted(shown)
+
+
 def test_the_latest_clients_are_kept_and_a_huge_prompt_is_cut(tmp_path):
     with Server(tmp_path, "demo") as server:
         for _ in range(70):
