@@ -1,5 +1,6 @@
 """Who may see the live page's data, and that it never holds up a robot."""
 
+import itertools
 import json
 import socket
 
@@ -19,7 +20,7 @@ def own_address():
     """One of this machine's that is not loopback, from the kernel's table of them."""
     with open("/proc/net/fib_trie") as table:
         lines = table.read().splitlines()
-    found = [line.split()[-1] for line, kind in zip(lines, lines[1:], strict=False) if "/32 host LOCAL" in kind]
+    found = [line.split()[-1] for line, kind in itertools.pairwise(lines) if "/32 host LOCAL" in kind]
     return next((address for address in found if not address.startswith("127.")), None)
 
 

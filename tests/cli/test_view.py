@@ -22,13 +22,13 @@ def frame(step):
 @pytest.fixture
 def recorded(tmp_path):
     """The file, and the replies to its first client, whose steps lie between the second's."""
-    with Server(tmp_path, "demo", "--record", "--allow=all") as server:
-        with server.connect() as first, server.connect() as second:
-            replies = []
-            for step in range(STEPS):
-                state = np.array([5 if step == WARNED else 0.5, 1.5])
-                replies.append(first.ask(demo_message(table=frame(step), prompt=f"task {step}.", state=state)))
-                second.ask(demo_message(prompt=MARKUP + "\x1b[2J\n"))
+    replies = []
+    server = Server(tmp_path, "demo", "--record", "--allow=all")
+    with server, server.connect() as first, server.connect() as second:
+        for step in range(STEPS):
+            state = np.array([5 if step == WARNED else 0.5, 1.5])
+            replies.append(first.ask(demo_message(table=frame(step), prompt=f"task {step}.", state=state)))
+            second.ask(demo_message(prompt=MARKUP + "\x1b[2J\n"))
     return tmp_path / server.address["recording"], replies
 
 

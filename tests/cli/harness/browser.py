@@ -67,7 +67,7 @@ class Tab:
     def frames(self):
         """By camera, as [height, width, 3]."""
         read = """figures => figures.map(({children: [canvas, caption]}) => [caption.textContent, canvas.width,
-                     Array.from(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data).join()])"""
+            Array.from(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data).join()])"""
         found = self.page.locator("figure:has(canvas)").evaluate_all(read)
         return {name: np.uint8(rgba.split(",")).reshape(size, size, 4)[..., :3] for name, size, rgba in found}
 
