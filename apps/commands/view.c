@@ -17,26 +17,13 @@ static const flag_group viewing_flags = {
     },
 };
 
-static const char *choose_file(const char *path, arena *memory, pirun_error *err)
-{
-    if (!is_folder(path))
-        return path;
-    const char **files = recording_list(path, memory, err);
-    if (!files)
-        return NULL;
-    while (files[1])
-        files++;
-    log_info(&console, "showing the folder's newest recording, %s", *files);
-    return *files;
-}
-
 static bool open_recording(const char *path, arena *memory, viewed_recording *shown, pirun_error *err)
 {
-    const char *file = choose_file(path, memory, err);
-    if (!file || !recording_index_build(file, memory, &shown->index, err))
+    if (!recording_index_build(path, memory, &shown->index, err))
         return false;
     if (shown->index.step_count == 0)
-        return fail(err, PIRUN_BAD_FILE, "%s has no step, as its server answered no request; name another file", file);
+        return fail(err, PIRUN_BAD_FILE, "%s has no step, as its server answered no request; name another file",
+                    recording_file(shown->index.reader)->path);
     char *description = json_print(recording_description(shown->index.reader), err);
     if (!description || !arena_defer(memory, free, description, err))
         return false;

@@ -37,6 +37,9 @@ function placeChunks(recipe, steps) {
             break;
         const rows = decodeChunk(step.actions, width);
         const played = rowsPlayed(rows, next.step);
+        const hasStartedAfresh = played === null && (step.played >= 0 || step.previous);
+        if (hasStartedAfresh)
+            break;
         const start = next.start - (played ?? (usualRows || horizon));
         placed.push({step, rows, start, end: next.start + next.step.delay, guessed: played === null});
     }
@@ -48,8 +51,9 @@ function jointPlan(recipe, placed, column) {
     const series = [];
     for (const chunk of earlier) {
         const points = columnPoints(chunk.rows, column, chunk.start);
-        series.push({points: points.filter(([row]) => row >= chunk.end - 1), style: 'faint'});
-        series.push({points: points.filter(([row]) => row < chunk.end), style: 'plain'});
+        const end = chunk.guessed ? chunk.start : chunk.end;
+        series.push({points: points.filter(([row]) => row >= end - 1), style: 'faint'});
+        series.push({points: points.filter(([row]) => row < end), style: 'plain'});
     }
     series.push({points: columnPoints(newest.rows, column, 0), style: 'main'});
 
@@ -67,9 +71,13 @@ function planCard(recipe, steps) {
     const placed = placeChunks(recipe, steps);
     const charts = Array.from({length: recipe.actions.width}, (_, column) => jointPlan(recipe, placed, column));
     const rows = recipe.actions.play_rows || recipe.actions.horizon;
-    const guess = `The client does not say how many rows it plays, so the chunks are drawn ${rows} rows apart.`;
-    return card(
-        'Planned actions, in robot units',
-        legend({main: 'this chunk', plain: 'earlier, played', faint: 'earlier, replaced', 'second dots': 'state'}),
-        element('div', 'charts', ...charts), placed.some(chunk => chunk.guessed) && remark(guess));
+    const guess = `The client does not say how many rows it plays, so earlier chunks are drawn ${rows} rows apart, \
+and a gap between them need be no jump.`;
+    return card('Planned actions, in robot units', legend({
+                    main: 'this chunk',
+                    plain: 'earlier, played',
+                    faint: 'earlier, not known to be played',
+                    'second dots': 'state'
+                }),
+                element('div', 'charts', ...charts), placed.some(chunk => chunk.guessed) && remark(guess));
 }

@@ -4,40 +4,30 @@ const POLL_MS = 250;
 const TIMELINE_STEPS = 300;
 const STALE_SECONDS = 3;
 
-// What the page has seen of the chosen client, beyond the few steps that the server keeps.
+// A client's times, which go further back than the few steps that the server keeps.
 class ClientLog {
-    constructor(client) {
-        this.client = client;
+    constructor() {
         this.steps = 0;
         this.timeline = [];
-        this.warnings = new Map();  // by code and subject, the latest last
     }
 
-    add(step) {
-        if (step.number < this.steps)
+    add({number, error, infer_ms, wait_ms, warnings}) {
+        if (number < this.steps)
             return;
-        this.steps = step.number + 1;
-        if (!step.error) {
-            const {number, infer_ms, wait_ms} = step;
-            this.timeline.push({number, infer_ms, wait_ms, has_warnings: step.warnings.length > 0});
-            this.timeline = this.timeline.slice(-TIMELINE_STEPS);
-        }
-        for (const warning of step.warnings) {
-            const key = `${warning.code} ${warning.subject}`;
-            this.warnings.delete(key);
-            this.warnings.set(key, {...warning, step: this.steps});
-        }
+        this.steps = number + 1;
+        if (!error)
+            this.timeline.push({number, infer_ms, wait_ms, has_warnings: warnings.length > 0});
+        this.timeline = this.timeline.slice(-TIMELINE_STEPS);
     }
+}
 
-    // A warning that came only once would be gone before anyone had read it, so earlier ones stay.
-    warningsCard() {
-        const notices = [...this.warnings.values()].reverse().map(warning => {
-            if (warning.step === this.steps)
-                return warningNotice(warning);
-            return notice('past', warning.code, `(last at step ${warning.step}) ${warning.message}`);
-        });
-        return card('Warnings', ...notices, notices.length === 0 && remark('None'));
-    }
+function liveWarningsCard({steps, warnings}) {
+    const notices = [...warnings].reverse().map(warning => {
+        if (warning.step === steps.at(-1).number)
+            return warningNotice(warning);
+        return notice('past', warning.code, `(last at step ${warning.step + 1}) ${warning.message}`);
+    });
+    return card('Warnings', ...notices, notices.length === 0 && remark('None since this page was opened'));
 }
 
 function clientLabel(client) {
@@ -53,7 +43,8 @@ function clientLabel(client) {
 class LivePage {
     constructor(backend, policy, instance) {
         Object.assign(this, {backend, recipe: policy.recipe, instance, picked: null, paused: false});
-        this.log = new ClientLog(null);
+        this.shown = null;  // the client's number
+        this.log = new ClientLog();
         this.tabs = new Tabs(number => {
             this.picked = number;
             this.pause(false);
@@ -72,32 +63,34 @@ class LivePage {
     // Until the user picks one, the page stays with a client while it is connected, and then turns to the newest.
     chooseClient(clients) {
         const picked = clients.find(client => client.number === this.picked);
-        const current = clients.find(client => client.number === this.log.client && client.connected);
+        const current = clients.find(client => client.number === this.shown && client.connected);
         return picked ?? current ?? clients.findLast(client => client.connected) ?? clients.at(-1);
     }
 
     async showClient(client) {
-        const log = client.number === this.log.client ? this.log : new ClientLog(client.number);
+        const log = client.number === this.shown ? this.log : new ClientLog();
         if (client.steps <= log.steps)
             return;
         const snapshot = await this.backend.snapshot(`watch/latest/${client.number}`);
         snapshot.steps.forEach(step => log.add(step));
+        this.shown = client.number;
         this.log = log;
 
         const answered = snapshot.steps.findLast(step => !step.error);
         const timing = answered && timingCard(log.timeline, answered);
         this.body.replaceChildren(...stepCards(this.recipe, snapshot),
-                                  element('div', 'columns', timing, log.warningsCard()));
+                                  element('div', 'columns', timing, liveWarningsCard(snapshot)));
     }
 
-    async show({clients, connected}) {
+    async show({clients, connections}) {
         clients.sort((a, b) => a.number - b.number);
-        clients.forEach(client => client.connected = connected.includes(client.number));
         const chosen = this.chooseClient(clients);
         this.tabs.update(new Map(clients.map(client => [client.number, clientLabel(client)])), chosen?.number);
         if (chosen)
             await this.showClient(chosen);
-        const waiting = `Waiting for a request; ${counted(connected.length, 'client')} connected.`;
+        else
+            this.body.replaceChildren();
+        const waiting = `Waiting for a request; ${counted(connections, 'client')} connected.`;
         if (!this.paused)
             setStatus(chosen ? '' : waiting);
     }

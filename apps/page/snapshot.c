@@ -53,7 +53,8 @@ static void add_chunk(cJSON *to, const recorded_step *step)
 {
     const pirun_request *request = &step->request;
     add_floats(to, "actions", step->actions, (size_t)step->rows * (size_t)step->width);
-    cJSON_AddNumberToObject(to, "played", step->played);
+    bool has_played_all = request->previous && request->previous_rows == 0;
+    cJSON_AddNumberToObject(to, "played", has_played_all ? step->rows : step->played);
     cJSON_AddNumberToObject(to, "delay", request->delay);
     cJSON_AddNumberToObject(to, "previous_rows", (double)request->previous_rows);
     if (request->previous_rows > 0) /* its first row shows where in the last chunk this one starts */
@@ -86,7 +87,7 @@ static void append_item(buffer *items, bytes item)
     buffer_append(items, item.data, item.size);
 }
 
-void snapshot_list_add(buffer *items, cJSON *value)
+void snapshot_list_add(buffer *items, const cJSON *value)
 {
     char *printed = cJSON_PrintUnformatted(value);
     if (printed)
@@ -94,7 +95,6 @@ void snapshot_list_add(buffer *items, cJSON *value)
     else
         items->failed = true;
     free(printed);
-    cJSON_Delete(value);
 }
 
 /* In blocks of a fixed length, which gcc vectorises even at -O2. */
@@ -115,6 +115,7 @@ void snapshot_add_picture(snapshot_pictures *to, const char *camera, const float
     cJSON_AddStringToObject(item, "camera", camera);
     cJSON_AddNumberToObject(item, "size", size);
     snapshot_list_add(&to->list, item);
+    cJSON_Delete(item);
 
     size_t count = 3 * (size_t)size * (size_t)size;
     if (!buffer_reserve(&to->pixels, count))
@@ -129,19 +130,27 @@ void snapshot_free_pictures(snapshot_pictures *pictures)
     buffer_free(&pictures->pixels);
 }
 
-void snapshot_print(const buffer *steps, int count, const snapshot_pictures *pictures, buffer *out)
+void snapshot_print(const buffer *steps, int count, const cJSON *warnings, const snapshot_pictures *pictures,
+                    buffer *out)
 {
     buffer items = {0};
     for (int i = 0; i < count; i++)
         if (steps[i].size > 0)
             append_item(&items, buffer_bytes(&steps[i]));
+    buffer remembered = {0};
+    const cJSON *warning;
+    cJSON_ArrayForEach (warning, warnings)
+        snapshot_list_add(&remembered, warning);
 
     buffer_print(out, "{\"steps\":[");
     buffer_append(out, items.data, items.size);
+    buffer_print(out, "],\"warnings\":[");
+    buffer_append(out, remembered.data, remembered.size);
     buffer_print(out, "],\"pictures\":[");
     buffer_append(out, pictures->list.data, pictures->list.size);
     buffer_append(out, "]}", sizeof "]}"); /* with the NUL */
     buffer_append(out, pictures->pixels.data, pictures->pixels.size);
-    out->failed |= items.failed || pictures->list.failed || pictures->pixels.failed;
+    out->failed |= items.failed || remembered.failed || pictures->list.failed || pictures->pixels.failed;
     buffer_free(&items);
+    buffer_free(&remembered);
 }

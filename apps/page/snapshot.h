@@ -16,12 +16,14 @@ typedef struct {
  * run out. */
 cJSON *snapshot_step(const recorded_step *step, uint64_t number, const char *error);
 
-/* Appends a value to the items of a JSON array, and deletes it. */
-void snapshot_list_add(buffer *items, cJSON *value);
+/* Appends a value to the items of a JSON array. */
+void snapshot_list_add(buffer *items, const cJSON *value);
 
 /* `planes` is as from pirun_context_image. */
 void snapshot_add_picture(snapshot_pictures *to, const char *camera, const float *planes, int size);
 void snapshot_free_pictures(snapshot_pictures *pictures);
 
-/* `steps` holds snapshot_step's JSON, the oldest first. Empty ones are passed over. */
-void snapshot_print(const buffer *steps, int count, const snapshot_pictures *pictures, buffer *out);
+/* `steps` holds snapshot_step's JSON, the oldest first. Empty ones are passed over. `warnings` holds those to
+ * show from any step, and may be NULL. */
+void snapshot_print(const buffer *steps, int count, const cJSON *warnings, const snapshot_pictures *pictures,
+                    buffer *out);

@@ -93,9 +93,23 @@ static bool group_by_client(recording_index *index, arena *memory, pirun_error *
     return true;
 }
 
+static const char *choose_file(const char *path, arena *memory, pirun_error *err)
+{
+    if (!is_folder(path))
+        return path;
+    const char **files = recording_list(path, memory, err);
+    if (!files)
+        return NULL;
+    while (files[1])
+        files++;
+    log_info(&console, "showing the folder's newest recording, %s", *files);
+    return *files;
+}
+
 bool recording_index_build(const char *path, arena *memory, recording_index *index, pirun_error *err)
 {
-    *index = (recording_index){.reader = recording_open(path, memory, err)};
+    const char *file = choose_file(path, memory, err);
+    *index = (recording_index){.reader = file ? recording_open(file, memory, err) : NULL};
     bool ok = index->reader && read_steps(index, memory, err) && group_by_client(index, memory, err);
     console_clear_progress();
     return ok;

@@ -35,7 +35,8 @@ typedef struct {
     tally prompts, warnings;
 } recording_index;
 
-/* `path` is one file. If it is damaged or cut short after some whole steps, those are kept and the console is warned.
+/* Of a folder it takes the newest file. If it is damaged or cut short after some whole steps, those are kept and the
+ * console is warned.
  */
 bool recording_index_build(const char *path, arena *memory, recording_index *index, pirun_error *err);
 

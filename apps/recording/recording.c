@@ -229,9 +229,22 @@ const char **recording_list(const char *folder, arena *memory, pirun_error *err)
     return kept > 0 ? names : NULL;
 }
 
+static bool holds_only_recordings(const char *folder)
+{
+    arena memory = {0};
+    const char **names = folder_list(folder, &memory, &(pirun_error){0});
+    bool only = names && *names;
+    for (; only && *names; names++)
+        only = text_ends_with(*names, RECORDING_SUFFIX);
+    arena_free(&memory);
+    return only;
+}
+
 bool is_recording(const char *path)
 {
-    if (text_ends_with(path, RECORDING_SUFFIX) && !is_folder(path))
+    if (is_folder(path))
+        return holds_only_recordings(path);
+    if (text_ends_with(path, RECORDING_SUFFIX))
         return true;
     input_file file;
     pirun_error ignored;

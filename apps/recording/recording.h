@@ -30,7 +30,7 @@ recording *recording_open(const char *path, arena *memory, pirun_error *err);
 /* A folder's recordings, the oldest first, ending with NULL. It is an error if there is none. */
 const char **recording_list(const char *folder, arena *memory, pirun_error *err);
 
-/* Whether `path` is a file that starts as a recording does, or is named as one. */
+/* Whether `path` is a file that starts as a recording does, or is named as one; or a folder of nothing else. */
 bool is_recording(const char *path);
 
 /* Sets `step` to the next one, which holds until the next call, or to NULL at the end. */

@@ -56,15 +56,16 @@ static bool passes_gate(server *s, struct lws *socket)
     return false;
 }
 
-/* A page whose name has been made to resolve to loopback sends no Origin, but its name is in Host. */
+/* A page whose name has been made to resolve to loopback sends no Origin, but its name is in Host. So is the
+ * address by which another machine has reached a port forwarder. */
 static bool names_this_machine(struct lws *socket)
 {
     text host = web_header(socket, WSI_TOKEN_HOST);
     char *port = strrchr(host.s, ':');
     if (port && !strchr(port, ']'))
         *port = '\0';
-    bool is_number = host.s[strspn(host.s, "0123456789.")] == '\0';
-    return (is_number && host.s[0]) || text_find((const char *const[]){"localhost", "[::1]", NULL}, host.s) >= 0;
+    bool is_loopback = text_after(host.s, "127.") && host.s[strspn(host.s, "0123456789.")] == '\0';
+    return is_loopback || text_find((const char *const[]){"localhost", "[::1]", NULL}, host.s) >= 0;
 }
 
 /* Whoever may use the policy need not be welcome to see the robots' cameras. */
@@ -93,12 +94,20 @@ static void respond_with_metrics(server *s, struct lws *socket)
     web_respond_buffer(socket, "Content-Type: text/plain; version=0.0.4\r\n", &out);
 }
 
-static cJSON *connected_clients(const server *s)
+static bool is_connected(const void *object, uint64_t client)
 {
-    cJSON *numbers = cJSON_CreateArray();
-    for (const connection *c = s->connections; numbers && c; c = c->next)
-        cJSON_AddItemToArray(numbers, cJSON_CreateNumber((double)turns_client_number(c->client)));
-    return numbers;
+    const server *s = object;
+    const connection *c = s->connections;
+    while (c && turns_client_number(c->client) != client)
+        c = c->next;
+    return c != NULL;
+}
+
+static void respond_with_clients(server *s, struct lws *socket)
+{
+    cJSON *listing = live_list_clients(s->live, is_connected, s);
+    cJSON_AddNumberToObject(listing, "connections", s->client_count);
+    web_respond_json(socket, listing);
 }
 
 static void respond_to_watcher(server *s, struct lws *socket, const char *path)
@@ -110,7 +119,7 @@ static void respond_to_watcher(server *s, struct lws *socket, const char *path)
                          "Without an API key, only a browser on the server's own machine may watch, at localhost. Use "
                          "an SSH tunnel, or start the server with PIRUN_API_KEY set.\n");
     else if (text_equal(path, "/watch/clients"))
-        web_respond_json(socket, live_list_clients(s->live, connected_clients(s)));
+        respond_with_clients(s, socket);
     else if (web_path_has_number(path, "/watch/latest/", &client) && live_print_snapshot(s->live, client, &out))
         web_respond_buffer(socket, WEB_BYTES, &out);
     else

@@ -12,7 +12,7 @@ typedef struct {
     cJSON *step; /* snapshot_step's */
     uint64_t client, number;
     char name[CLIENT_NAME_BYTES];
-    bool failed, has_warnings;
+    bool failed;
 } live_note;
 
 live *live_new(arena *memory, pirun_error *err);
@@ -28,8 +28,10 @@ void live_publish(live *l, const live_note *note, const pirun_context *context, 
 
 /* ---- For the network's thread ---- */
 
-/* JSON that lists the clients with steps, and the numbers of those that are connected. Asking counts as watching. */
-cJSON *live_list_clients(live *l, cJSON *connected);
+typedef bool live_connected_fn(const void *user, uint64_t client);
+
+/* JSON that lists the clients with steps. Asking counts as watching. */
+cJSON *live_list_clients(live *l, live_connected_fn *is_connected, const void *user);
 
 /* False if there is no step of that client. */
 bool live_print_snapshot(live *l, uint64_t client, buffer *out);

@@ -71,7 +71,7 @@ static void settle(turns *t, turn_client *client)
         drop(t, client, &client->waiting);
     if (client->waiting.first && !client->running && !client->ticket) {
         client->ticket = ++t->tickets;
-        pthread_cond_signal(&t->changed);
+        pthread_cond_broadcast(&t->changed); /* one that is only in turns_wait must not use it up */
     }
     if (!client->gone || client->running)
         return;

@@ -56,10 +56,7 @@ static recorded_step step_of(const worker *w, const job *j, const answer *a)
 /* A failure is noted even if nobody is watching, as it is what people open the page to look for. */
 static live_note note_for_page(const worker *w, const job *j, const answer *a)
 {
-    live_note note = {.client = j->state->number,
-                      .number = j->state->requests,
-                      .failed = answer_has_failed(a),
-                      .has_warnings = a->warning_count > 0};
+    live_note note = {.client = j->state->number, .number = j->state->requests, .failed = answer_has_failed(a)};
     if (!note.failed && !live_is_watched(w->all->setup.live))
         return note;
     recorded_step step = step_of(w, j, a);

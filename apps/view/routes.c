@@ -88,7 +88,9 @@ static bool read_steps(const viewed_recording *v, const indexed_client *c, size_
         const recorded_step *step = recording_index_read(&v->index, &c->steps[at], err);
         if (!step)
             return false;
-        snapshot_list_add(&steps[at - first], snapshot_step(step, at, NULL));
+        cJSON *json = snapshot_step(step, at, NULL);
+        snapshot_list_add(&steps[at - first], json);
+        cJSON_Delete(json);
         if (steps[at - first].failed)
             return fail_no_memory(err);
         if (at == number)
@@ -105,7 +107,7 @@ static void respond_with_step(const viewed_recording *v, size_t position, struct
     pirun_error err;
     if (read_steps(v, c, number, steps, &pictures, &err)) {
         buffer out = {0};
-        snapshot_print(steps, SNAPSHOT_STEPS, &pictures, &out);
+        snapshot_print(steps, SNAPSHOT_STEPS, NULL, &pictures, &out);
         web_respond_buffer(socket, WEB_BYTES, &out);
     } else {
         web_respond_text(socket, "500 Internal Server Error", err.message);

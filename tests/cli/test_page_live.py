@@ -44,8 +44,16 @@ def test_it_shows_a_step_and_joins_its_chunk_to_the_earlier_ones(browser, tmp_pa
         assert_line(played_first, range(-8, -3), first[:5, 1])
         assert_line(*tab.lines("elbow", "second dots"), [0, -3, -8], [second[2, 1], first[4, 1], 1.5])
         assert "does not say" not in tab.page.inner_text("main")
+
+        wire.ask(demo_message(state=reply["actions"][-1], previous=np.zeros((0, 2)), prompt="all played"))
+        tab.shows("all played")
+        assert_line(tab.lines("elbow", "plain")[0], range(-16, 0), reply["actions"][:, 1])
+        wire.ask(demo_message(prompt="a new episode"))
+        tab.shows("a new episode")
+        assert not tab.lines("elbow", "plain")
         wire.ask(demo_message())
         tab.shows("does not say how many rows it plays")
+        assert [len(line) for line in tab.lines("elbow", "faint")] == [16]
         assert tab.fits_a_phone()
 
 
@@ -88,8 +96,14 @@ def test_a_warning_stays_after_its_step_and_a_paused_page_stays_as_it_is(browser
         wire.ask(demo_message(state=np.array([5, 1.5])))
         tab.shows("unusual-state")
         assert tab.page.locator(".gauge.outside").count() == 1
+        with server.connect() as other:
+            for state in [5, *[0.5] * 12]:
+                other.ask(demo_message(state=np.array([state, 1.5]), prompt="another task"))
+            tab.press("client 2 (127.0.0.1) · warnings")
+            tab.shows("another task", "unusual-state (last at step 1)")
         wire.ask(demo_message())
-        tab.shows("unusual-state (last at step 1)")
+        tab.press("client 1")
+        tab.shows("reach the red block", "unusual-state (last at step 1)")
         assert tab.page.locator(".gauge.outside").count() == 0
 
         tab.press("Pause")

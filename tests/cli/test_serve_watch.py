@@ -55,12 +55,23 @@ def test_a_burst_ends_on_its_last_step_with_that_steps_frame(tmp_path):
         assert shown == sorted(shown)
 
 
-def test_the_latest_clients_are_kept_and_a_huge_prompt_is_cut(tmp_path):
-    with Server(tmp_path, "demo") as server:
+def test_a_robot_that_keeps_failing_crowds_out_no_other_and_its_huge_prompt_is_cut(tmp_path):
+    with Server(tmp_path, "demo") as server, server.connect() as wire:
+        clients(server)
+        wire.ask(demo_message())
         for _ in range(70):
             server.refuses(demo_message(prompt="x" * 100_000))
-        wait_until(lambda: sorted(client["number"] for client in clients(server)) == list(range(7, 71)))
-        assert len(server.get("/watch/latest/70").text) < 5000
+            clients(server)
+        wait_until(lambda: sorted(client["number"] for client in clients(server)) == [1, *range(64, 72)])
+        assert len(server.get("/watch/latest/71").text) < 5000
+
+
+def test_frames_are_not_kept_for_a_later_page(tmp_path):
+    with Server(tmp_path, "demo") as server, server.connect() as wire:
+        clients(server)
+        wire.ask(demo_message())
+        wait_until(lambda: server.get("/watch/latest/1").status == 200)
+        wait_until(lambda: server.get("/watch/latest/1").status == 404)  # only the list counts as watching
 
 
 def test_the_data_needs_the_key_and_obeys_the_origin_rules(tmp_path):
@@ -81,7 +92,8 @@ def test_without_a_key_other_names_and_proxies_may_not_watch(tmp_path):
         for host in ["localhost", "localhost:9000", "127.0.0.1:1", "[::1]", "[::1]:8000"]:
             assert server.get(DATA[0], {"Host": host}).status == 200
         strangers = [
-            {"Host": host} for host in ["other.example", "127.0.0.1.other.example:80", "localhost.example", ""]
+            {"Host": host}
+            for host in ["other.example", "127.0.0.1.other.example:80", "localhost.example", "192.0.2.1:8000", ""]
         ]
         for headers in [*strangers, {"X-Forwarded-For": "192.0.2.1"}]:
             for path in DATA:

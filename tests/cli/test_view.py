@@ -112,7 +112,8 @@ def test_inspect_sums_a_recording_up(pirun, recorded):
     assert {"code": "unusual-state", "steps": 1} in summary["warnings"]
     assert summary["prompts"][1] == {"text": MARKUP + "\x1b[2J\n", "steps": STEPS}
 
-    printed = pirun.succeeds("inspect", path).stdout
+    path.with_name("renamed").unlink()
+    printed = pirun.succeeds("inspect", path.parent).stdout
     assert f"{2 * STEPS} steps" in printed and "unusual-state" in printed and "\x1b" not in printed
     pirun.refuses("inspect", path, "--steps=2", saying=["--steps", "recording"], status=2)
 

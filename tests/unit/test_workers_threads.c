@@ -109,9 +109,15 @@ static void submit(int client, request_kind kind)
     assert_true(turns_submit(line, clients[client], &message, false));
 }
 
+static bool is_connected(const void *user, uint64_t client)
+{
+    (void)user, (void)client;
+    return true;
+}
+
 static void look_at_page(void)
 {
-    cJSON_Delete(live_list_clients(page, cJSON_CreateArray()));
+    cJSON_Delete(live_list_clients(page, is_connected, NULL));
     buffer snapshot = {0};
     live_print_snapshot(page, 1, &snapshot);
     buffer_free(&snapshot);
