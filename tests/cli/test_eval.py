@@ -120,6 +120,53 @@ def test_holding_still_depends_on_what_a_column_means(tmp_path):
     assert column(joints, "range")[4:] == pytest.approx([78 / 20] * 2)  # lent by the longest
 
 
+def ranges_beside_a_sweep(folder, other, has_statistics=True, **flags):
+    """Of a joint that sweeps over 100 degrees in each of two episodes, and of `other`, which has 400 rows."""
+    actions = np.split(np.column_stack([np.tile(np.linspace(0, 100, 200), 2), other]), 2)
+    write_tables(folder, {STATE: [np.ones((200, 2))] * 2, "action": actions}, [CAMERA])
+    if not has_statistics:
+        (folder / "meta/stats.json").unlink()
+    return column(evaluate("demo", folder, frames=1, steps=1, **flags)["joints"], "range")
+
+
+ROWS = np.arange(400)
+WAVE = np.tile(np.linspace(0, 1, 200), 2)
+
+
+@pytest.mark.parametrize(
+    ("other", "length"),
+    [
+        pytest.param(0 * ROWS, 5, id="still"),
+        pytest.param(0.088 * (ROWS % 2), 5, id="flickering by a tick"),
+        pytest.param(0.088 * (ROWS > 150), 5, id="slipping by a tick"),
+        pytest.param(np.random.default_rng(0).normal(0, 0.05, 400), 5, id="noise"),
+        pytest.param(-50 + 0.1 * WAVE, 5, id="drifting"),
+        pytest.param(2000 * (ROWS == 7), 5, id="still but for a glitch"),
+        pytest.param(ROWS > 150, 1, id="a switch"),
+        pytest.param(np.where(ROWS == 7, 1, -1), 2, id="a rare switch"),
+        pytest.param(90 * (ROWS == 7), 90, id="a rare gripper"),
+        pytest.param(0.1 + 0.8 * WAVE, 0.8, id="an opening"),
+        pytest.param(0.04 * WAVE, 0.04, id="metres"),
+    ],
+)
+def test_jitter_gets_a_floor_and_other_units_do_not(tmp_path, other, length):
+    assert ranges_beside_a_sweep(tmp_path / "data", other) == pytest.approx([100, length])
+
+
+@pytest.mark.parametrize("has_statistics", [True, False])
+@pytest.mark.parametrize("episodes", ["0,1", "1"])
+def test_a_glitch_stretches_no_range(tmp_path, has_statistics, episodes):
+    other = np.where(ROWS == 7, 5000, 30 * WAVE)
+    assert ranges_beside_a_sweep(tmp_path / "data", other, has_statistics, episodes=episodes) == pytest.approx(
+        [100, 30]
+    )
+
+
+def test_an_episode_that_moves_little_keeps_the_datasets_range(tmp_path):
+    other = np.where(ROWS < 200, 60, 2) * WAVE
+    assert ranges_beside_a_sweep(tmp_path / "data", other, episodes=1) == pytest.approx([100, 60])
+
+
 def test_statistics_of_offsets_are_not_taken_for_the_range(tmp_path):
     folder = datasets.copy_fixture("v3.0-video", tmp_path)
     datasets.change_json(folder / "meta/stats.json", lambda stats: stats["action"].update(min=[-1, -1], max=[1, 1]))
