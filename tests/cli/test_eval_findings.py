@@ -235,26 +235,56 @@ def test_frames_without_actions_are_counted(monkeypatch):
 # ---- Training data ----
 
 
-@pytest.mark.parametrize(
-    ("entry", "saying"),
-    [
-        ({"repo_id": "me/v3.0-video"}, "probably trained on these episodes"),
-        ({"repo_id": "me/a", "root": "/data/v3.0-video", "episodes": [0, 1]}, "on 2 of these 5 episodes"),
-        ({"repo_id": "me/v3.0-video", "episodes": [0, 3], "eval_split": 0.1}, "on 1 of these 5 episodes"),
-        ({"repo_id": "me/v3.0-video", "episodes": [9]}, "held out"),
-        ({"repo_id": "me/other"}, None),
-        ("damaged", None),
-    ],
-)
-def test_it_says_if_the_checkpoint_saw_the_episodes(tmp_path, entry, saying):
+def training_notes(tmp_path, entry, has_same_statistics, **flags):
+    """Of the dataset me/data/val, whose episodes 0 and 3 have the same task."""
+    folder = shutil.copytree(GOOD, tmp_path / "me/data/val")
     model = shutil.copytree(ROOT / "demo/checkpoint", tmp_path / "model")
     (model / "train_config.json").write_text(json.dumps({"dataset": entry}))
-    notes = evaluate(model, GOOD, every=64)["notes"]
-    assert [saying in note for note in notes] == ([True] if saying else [])
+    if has_same_statistics:
+        trained = package.inspect(model)["recipe"]["state"]["normalization"]
+        same = {"q01": trained["low"], "q99": trained["high"]}
+        datasets.change_json(folder / "meta/stats.json", lambda stats: stats[STATE].update(same))
+    return evaluate(model, folder, every=64, steps=1, **flags)["notes"]
 
 
-def test_equal_statistics_suggest_the_same(tmp_path):
-    stated = json.loads((GOOD / "meta/stats.json").read_text())[STATE]
-    state = {"normalization": {"mode": "range", "low": stated["min"], "high": stated["max"]}}
-    (note,) = evaluate("demo", GOOD, frames=2, recipe=write_recipe(tmp_path, state=state))["notes"]
-    assert "it has this dataset's statistics" in note
+NAMED = {"repo_id": "me/data", "subfolder": "val"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "episodes", "saying"),
+    [
+        (NAMED, "0:", "probably trained on these episodes"),
+        ({"repo_id": "me/a", "root": "/moved/val", "episodes": [0, 1]}, "0:", "on 2 of these 5 episodes"),
+        (NAMED | {"episodes": [0, 3], "eval_split": 0.1}, "3", "probably held out"),
+        (NAMED | {"episodes": [3, 0], "eval_split": 0.1}, "3", "probably trained on these episodes"),
+        (NAMED | {"exclude_episodes": [1, 2]}, "0:", "on 3 of these 5 episodes"),
+        (NAMED | {"exclude_episodes": [1, 2]}, "1,2", "probably held out"),
+        (NAMED | {"excluded_episodes": [1, 2]}, "1,2", "probably held out"),
+        ({"repo_id": "me/before-merging", "episodes": [0]}, "4", "probably trained on some or all"),
+        ("damaged", "4", "probably trained on some or all"),
+    ],
+)
+def test_with_equal_statistics_it_says_which_episodes_the_checkpoint_saw(tmp_path, entry, episodes, saying):
+    (note,) = training_notes(tmp_path, entry, has_same_statistics=True, episodes=episodes)
+    assert saying in note
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_named"),
+    [
+        (NAMED | {"episodes": [9]}, True),
+        ({"repo_id": "me/a", "root": "data/val"}, True),
+        ({"repo_id": "me/data", "subfolder": "train"}, False),
+        ({"repo_id": "you/val", "root": "/other/val"}, False),
+        ({"repo_id": "you/other", "root": "val"}, False),
+        ("damaged", False),
+    ],
+)
+def test_with_other_statistics_only_a_whole_name_counts_and_nothing_is_held_out(tmp_path, entry, is_named):
+    notes = training_notes(tmp_path, entry, has_same_statistics=False)
+    assert [note.startswith("The checkpoint may have trained") for note in notes] == ([True] if is_named else [])
+
+
+def test_statistics_from_a_flag_say_nothing_of_the_training(tmp_path):
+    statistics = tmp_path / "me/data/val/meta/stats.json"
+    assert training_notes(tmp_path, {"repo_id": "me/other"}, has_same_statistics=True, statistics=statistics) == []

@@ -254,7 +254,9 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
 
         with _start_run(job, variants[0], survey, frame) as first:
             selection = _choose_frames(job, source, candidates, variants, first)
-            notes += _tell(training_notes(source, description["model"], [episode for episode, _ in selection]))
+            chosen = [episode for episode, _ in selection]
+            has_own_statistics = "statistics" not in job.settings
+            notes += _tell(training_notes(source, description["model"], chosen, has_own_statistics))
             details = _run_first(first, source, survey, selection)
         runs = [first]
         for variant in variants[1:]:

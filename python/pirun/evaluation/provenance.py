@@ -24,23 +24,49 @@ def _training_sets(model: str) -> list[Mapping[str, Any]]:
         return []
 
 
-def _is_named(dataset: Dataset, entry: Mapping[str, Any]) -> bool:
-    """A dataset keeps its last name when it is downloaded or moved."""
+def _places(entry: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """The parts of the entry's Hub name and of its folder."""
+    subfolder = entry.get("subfolder")
+    within = subfolder if isinstance(subfolder, str) else ""
+    bases = [entry.get("repo_id"), entry.get("root")]
+    return [Path(base, within).parts for base in bases if isinstance(base, str) and base]
+
+
+def _own_place(dataset: Dataset) -> tuple[str, ...]:
     path = Path(dataset.name)
-    name = path.resolve().name if path.is_dir() else path.name.partition("@")[0]
-    return any(isinstance(entry.get(key), str) and Path(entry[key]).name == name for key in ("repo_id", "root"))
+    if path.is_dir():
+        return path.resolve().parts
+    return Path(dataset.name.partition("@")[0]).parts
+
+
+def _is_named(dataset: Dataset, entry: Mapping[str, Any]) -> bool:
+    """By a whole name. One part, such as `val`, could be any dataset's."""
+    own = _own_place(dataset)
+    return any(len(place) > 1 and own[-len(place) :] == place for place in _places(entry))
+
+
+def _has_last_name(dataset: Dataset, entry: Mapping[str, Any]) -> bool:
+    """A dataset keeps its last name when it is downloaded or moved."""
+    own = _own_place(dataset)
+    return any(own[-1:] == place[-1:] for place in _places(entry))
+
+
+def _indices(entry: Mapping[str, Any], key: str) -> list[int] | None:
+    listed = entry.get(key)
+    return [index for index in listed if isinstance(index, int)] if isinstance(listed, list) else None
 
 
 def _trained_episodes(dataset: Dataset, entry: Mapping[str, Any]) -> set[int]:
-    """`eval_split` holds out the last episodes of each task."""
-    listed = entry.get("episodes")
-    chosen = {index for index in listed if isinstance(index, int)} if isinstance(listed, list) else None
+    """`eval_split` holds out the last episodes of each task, in the order in which they are listed."""
+    tasks = {episode.index: tuple(episode.tasks[:1]) for episode in dataset.episodes}
+    listed = _indices(entry, "episodes")
+    excluded = set(_indices(entry, "exclude_episodes") or _indices(entry, "excluded_episodes") or ())  # or OpenTau's
     split = entry.get("eval_split")
     held_share = split if isinstance(split, float) and 0 < split < 1 else 0
     by_task: dict[tuple[str, ...], list[int]] = {}
-    for episode in dataset.episodes:
-        if chosen is None or episode.index in chosen:
-            by_task.setdefault(tuple(episode.tasks[:1]), []).append(episode.index)
+    for index in tasks if listed is None else listed:
+        if index in tasks and index not in excluded:
+            by_task.setdefault(tasks[index], []).append(index)
     return {index for group in by_task.values() for index in group[: len(group) - math.ceil(held_share * len(group))]}
 
 
@@ -59,19 +85,29 @@ def _has_same_statistics(source: Source) -> bool:
     return any(all(map(are_equal, ours, theirs)) for ours, theirs in pairs)
 
 
-def training_notes(source: Source, model: str, episodes: Sequence[Episode]) -> list[str]:
-    entries = _training_sets(model)
-    named = [entry for entry in entries if _is_named(source.dataset, entry)]
-    if named:
-        evidence = "its train_config.json names this dataset"
-    elif _has_same_statistics(source):
-        evidence = "it has this dataset's statistics"
-        named = entries if len(entries) == 1 else [{}]
-    else:
-        return []
-    trained = set().union(*(_trained_episodes(source.dataset, entry) for entry in named))
+def _note_by_numbers(dataset: Dataset, entries: Sequence[Mapping[str, Any]], episodes: Sequence[Episode]) -> str:
+    evidence = "its train_config.json names this dataset, and it has this dataset's statistics"
+    trained = set().union(*(_trained_episodes(dataset, entry) for entry in entries))
     seen = sum(episode.index in trained for episode in episodes)
     if seen == 0:
-        return ["The checkpoint's train_config.json shows that these episodes were held out of its training."]
+        return f"These episodes were probably held out of the checkpoint's training ({evidence})."
     which = "these episodes" if seen == len(episodes) else f"{seen} of these {len(episodes)} episodes"
-    return [f"The checkpoint probably trained on {which} ({evidence}), {FLATTERS}"]
+    return f"The checkpoint probably trained on {which} ({evidence}), {FLATTERS}"
+
+
+def training_notes(source: Source, model: str, episodes: Sequence[Episode], has_own_statistics: bool) -> list[str]:
+    """Deleting, splitting and merging renumber episodes, so numbers count only if a name and the statistics agree."""
+    dataset = source.dataset
+    entries = _training_sets(model)
+    if has_own_statistics and _has_same_statistics(source):
+        same = [entry for entry in entries if _has_last_name(dataset, entry)]
+        if same:
+            return [_note_by_numbers(dataset, same, episodes)]
+        evidence = "it has this dataset's statistics"
+        return [f"The checkpoint probably trained on some or all of this dataset ({evidence}), {FLATTERS}"]
+    if any(_is_named(dataset, entry) for entry in entries):
+        return [
+            "The checkpoint may have trained on these episodes. Its train_config.json names this dataset, but its "
+            "statistics do not confirm that the episodes are still the same."
+        ]
+    return []
