@@ -15,7 +15,7 @@ from pirun.evaluation import mismatches
 
 GOOD = DATASETS / "v3.0-video"
 CAMERAS = ["front", "wrist"]
-OF_NUMBERS = {"units", "statistics"}
+OF_NUMBERS = {"units", "statistics", "absolute-statistics"}
 
 
 def changed_fixture(parent, **changes):
@@ -105,6 +105,14 @@ def test_another_calibration_is_other_statistics(tmp_path):
 def test_statistics_of_positions_do_not_fit_relative_actions(tmp_path):
     absolute = {"normalization": {"mode": "range", "low": [-0.4, 0.8], "high": [1.8, 2.3]}}
     found = findings(evaluate("demo", GOOD, frames=2, recipe=write_recipe(tmp_path, actions=absolute)))
+    assert "statistics are of absolute actions" in found["absolute-statistics"]
+    assert "statistics" not in found
+
+
+def test_statistics_that_fit_neither_offsets_nor_positions(tmp_path):
+    elsewhere = {"normalization": {"mode": "range", "low": [4, 4], "high": [6, 6]}}
+    found = findings(evaluate("demo", GOOD, frames=2, recipe=write_recipe(tmp_path, actions=elsewhere)))
+    assert "absolute-statistics" not in found
     assert "In the action (as offsets from the state)" in found["statistics"]
 
 

@@ -185,26 +185,43 @@ def _check_units(source: Source, survey: Survey) -> list[Finding]:
 # ---- Statistics ----
 
 
-def _check_statistics(source: Source, survey: Survey) -> list[Finding]:
-    recipe = source.recipe
-    offsets = " (as offsets from the state)" if max(recipe["actions"]["delta_from"] or [-1]) >= 0 else ""
-    actions = adapt_actions(recipe, survey.states, survey.later_actions)
-    parts = (
-        ("state", recipe["state"], adapt_states(recipe, survey.states), source.keys.state),
-        (f"action{offsets}", recipe["actions"], actions, source.keys.action),
-    )
+def _misfit(source: Source, survey: Survey, part: str, values: Array) -> str | None:
+    """Says which values do not fit the statistics of `part`, "state" or "actions", if any."""
     has_enough = survey.episodes >= ENOUGH_EPISODES
     margin = MARGIN if has_enough or survey.episodes == len(source.dataset.episodes) else MARGIN_FOR_FEW
-    examples = []
-    for label, part, values, columns in parts:
-        fit = _fit(part["normalization"], values, margin)
-        if fit is None:
-            continue
-        is_mostly_narrow = has_enough and 2 * fit.is_narrow.sum() > fit.has_moved.sum()
-        is_wrong = fit.is_wrong if is_mostly_narrow else fit.is_outside
-        if is_wrong.any():
-            example = _example(fit, is_wrong, names_of(source.dataset, columns))
-            examples.append(f"In the {label}, {is_wrong.sum()} of {len(is_wrong)} values do not fit: {example}.")
+    fit = _fit(source.recipe[part]["normalization"], values, margin)
+    if fit is None:
+        return None
+    is_mostly_narrow = has_enough and 2 * fit.is_narrow.sum() > fit.has_moved.sum()
+    is_wrong = fit.is_wrong if is_mostly_narrow else fit.is_outside
+    if not is_wrong.any():
+        return None
+    names = names_of(source.dataset, source.keys.state if part == "state" else source.keys.action)
+    return f"{is_wrong.sum()} of {len(is_wrong)} values do not fit: {_example(fit, is_wrong, names)}."
+
+
+def _absolute_statistics(misfit: str) -> Finding:
+    message = (
+        "The policy's actions are offsets from the state, but its statistics are of absolute actions: the dataset's "
+        f"actions fit them as they are. As offsets, {misfit} Give the statistics of the offsets that it trained with, "
+        "with --statistics. If it trained with absolute ones, recompute the dataset's with LeRobot's recompute_stats "
+        "and relative_action, and train again."
+    )
+    return Finding(code="absolute-statistics", message=message)
+
+
+def _check_statistics(source: Source, survey: Survey) -> list[Finding]:
+    recipe = source.recipe
+    is_relative = max(recipe["actions"]["delta_from"] or [-1]) >= 0
+    of_state = _misfit(source, survey, "state", adapt_states(recipe, survey.states))
+    of_action = _misfit(source, survey, "actions", adapt_actions(recipe, survey.states, survey.later_actions))
+    if is_relative and of_action and not of_state:
+        absolute = _adapt(recipe, survey.later_actions, _aloha_gripper_action)
+        if not _misfit(source, survey, "actions", absolute):
+            return [_absolute_statistics(of_action)]
+
+    action = "action (as offsets from the state)" if is_relative else "action"
+    examples = [f"In the {label}, {misfit}" for label, misfit in (("state", of_state), (action, of_action)) if misfit]
     message = (
         f"The checkpoint's statistics are not this dataset's. {' '.join(examples)} Check that it is the same robot, "
         "with the same calibration and units. If the checkpoint has other statistics than it was trained with, give "
