@@ -22,7 +22,11 @@ function summaryCard(report) {
         headline('Holding still', report.hold_still),
         headline('Between two seeds', report.seed_spread),
     ];
-    return card('Mean absolute error, as a share of each joint\'s range', element('div', 'figures', ...figures));
+    const {frames, policy} = report.seed_spread;
+    const extent = `The seeds were compared on ${counted(frames, 'frame')}, ` +
+        `where the policy's error is ${formatShare(policy.share)}.`;
+    return card('Mean absolute error, as a share of each joint\'s range', element('div', 'figures', ...figures),
+                remark(extent));
 }
 
 function findingsCard({findings, notes}) {

@@ -14,6 +14,7 @@ from pirun.evaluation import budget, selection
 from pirun.evaluation import evaluate as evaluation
 from pirun.evaluation.probes import Probes
 from pirun.evaluation.runner import Runner
+from pirun.evaluation.summary import summarize
 
 GOOD = DATASETS / "v3.0-video"
 
@@ -73,6 +74,23 @@ def test_shares_and_baselines_follow_their_definitions():
         assert overall["mean_absolute_error"] == pytest.approx(np.mean(values))
         assert overall["share"] == pytest.approx(np.mean(values / ranges))
     assert result["episodes"][0]["share"] == pytest.approx(result["share"])
+
+
+def test_the_seed_spread_comes_with_the_error_on_its_own_frames():
+    result = evaluate("demo", GOOD, every=8)
+    with open_dataset(GOOD) as dataset, package.Policy("demo", device="cpu", compile_mode="default") as policy:
+        errors = []
+        for episode, rows in selection.sample(selection.every_nth_row(dataset.episodes, 8), 10):
+            data = dataset.read_episode(episode, [STATE, "action"])
+            for row in rows:
+                recorded = data.values["action"][row : row + 16]
+                seen = {CAMERA: data.picture(CAMERA, row), STATE: data.values[STATE][row], "task": data.tasks[row]}
+                chunk = policy.infer(seen, noise=noise(episode.index, row, (16, 2)))["actions"]
+                errors += list(abs(chunk[: len(recorded)] - recorded))
+    share = np.mean(np.divide(errors, column(result["joints"], "range")))
+    assert (result["frames"], result["seed_spread"]["frames"]) == (40, 10)
+    assert result["seed_spread"]["policy"] == pytest.approx({"mean_absolute_error": np.mean(errors), "share": share})
+    assert f"The policy there {np.mean(errors):.4g} {100 * share:.2f} % 10 " in " ".join(summarize(result).split())
 
 
 def test_wrong_task_labels_score_clearly_worse(tmp_path):

@@ -202,6 +202,19 @@ def test_the_examples_are_the_worst_and_line_up_with_the_dataset():
             assert frame["error"] == pytest.approx(error, rel=1e-4)
 
 
+@pytest.mark.parametrize(("lengths", "worst"), [([3, 20, 3], (1, 12)), ([3], (0, 2))])
+def test_the_worst_frames_have_half_a_chunk_if_any_has(tmp_path, lengths, worst):
+    actions = [np.ones((length, 2)) for length in lengths]
+    for rows in actions:
+        rows[-1] = 50
+    folder = write_tables(
+        tmp_path / "data", {STATE: [np.ones_like(rows) for rows in actions], "action": actions}, [CAMERA]
+    )
+    frames = evaluate("demo", folder, steps=1)["worst"]
+    assert (frames[0]["episode"], frames[0]["row"]) == worst
+    assert {frame["episode"] for frame in frames} == {worst[0]}
+
+
 def test_the_examples_of_long_episodes_and_large_pictures_are_bounded(tmp_path):
     def picture(camera, episode, row):
         return np.kron(datasets.numbered_picture(camera, episode, row), np.ones((8, 8, 1), np.uint8))

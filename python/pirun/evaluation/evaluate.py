@@ -199,6 +199,10 @@ def _joints(source: Source, run: Run, details: Details) -> list[Json]:
     ]
 
 
+def _seed_spread(probes: Probes) -> Json:
+    return {**probes.seed_spread.overall(), "frames": probes.seed_spread.frames, "policy": probes.errors.overall()}
+
+
 def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
     errors = runs[0].errors
     rows = zip(errors.by_row(), details.still.by_row(), strict=True)
@@ -206,7 +210,7 @@ def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
         "frames": errors.frames,
         **errors.overall(),
         "hold_still": details.still.overall(),
-        "seed_spread": details.probes.seed_spread.overall() | {"frames": details.probes.seed_spread.frames},
+        "seed_spread": _seed_spread(details.probes),
         "joints": _joints(source, runs[0], details),
         "rows": [{"error": error, "share": share, "hold_still_share": still} for (error, share), (_, still) in rows],
         "episodes": [score.to_json() for score in details.episodes.values()],

@@ -48,16 +48,27 @@ class _BadFrame:
 
 
 class WorstFrames:
-    """Neighbours show the same mistake, so only the worst within half a chunk counts."""
+    """Neighbours show the same mistake, so only the worst within half a chunk counts.
+
+    A mean over a few rows is often extreme, so frames with under half a chunk count only if there are no others.
+    """
 
     def __init__(self, source: Source, ranges: Array) -> None:
         self._source = source
         self._ranges = ranges
         self._kept: list[_BadFrame] = []
+        self._has_long_frames = False
 
     def offer(self, frame: Frame, chunk: NDArray[Any], errors: Array) -> None:
-        share = float((errors / self._ranges).mean())
         reach = len(chunk) / 2
+        is_long = len(errors) >= reach
+        if self._has_long_frames and not is_long:
+            return
+        if is_long and not self._has_long_frames:
+            self._has_long_frames = True
+            self._kept = []
+
+        share = float((errors / self._ranges).mean())
         apart = []
         for kept in self._kept:
             if kept.episode.index != frame.episode.index or abs(kept.row - frame.row) >= reach:

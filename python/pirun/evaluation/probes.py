@@ -47,6 +47,7 @@ def _reorder(observation: Mapping[str, Any], cameras: Order, order: Order) -> di
 class Probes:
     def __init__(self, source: Source, selection: Selection, ranges: Array) -> None:
         self.seed_spread = Sums(source.recipe["actions"]["horizon"], ranges)
+        self.errors = Sums(source.recipe["actions"]["horizon"], ranges)  # the policy's, on the same frames
         self._source = source
         self._ranges = ranges
         self._selection = sample(selection, count_probes(count_frames(selection)))
@@ -71,6 +72,7 @@ class Probes:
             usual = self._chunks[frame.episode.index, frame.row]
             if order is None:
                 self.seed_spread.add(frame, frame.distance(reply["actions"], usual))
+                self.errors.add(frame, frame.distance(usual, frame.recorded))
             else:
                 self._shares[order].append((self._share(frame, usual), self._share(frame, reply["actions"])))
 

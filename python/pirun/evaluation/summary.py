@@ -61,9 +61,19 @@ def _heading(result: Result) -> list[str]:
 
 
 def _overall(result: Result) -> list[str]:
-    lines = ("The policy", result), ("Holding still", result["hold_still"]), ("Seed spread", result["seed_spread"])
-    rows = [(name, _number(line["mean_absolute_error"]), _share(line["share"])) for name, line in lines]
-    return _table([("", "mean error", "of range"), *rows])
+    def row(name: str, figures: Result, frames: int) -> tuple[str, ...]:
+        return name, _number(figures["mean_absolute_error"]), _share(figures["share"]), str(frames)
+
+    spread = result["seed_spread"]
+    return _table(
+        [
+            ("", "mean error", "of range", "frames"),
+            row("The policy", result, result["frames"]),
+            row("Holding still", result["hold_still"], result["frames"]),
+            row("Seed spread", spread, spread["frames"]),
+            row("The policy there", spread["policy"], spread["frames"]),
+        ]
+    )
 
 
 def _joints(result: Result) -> list[str]:
@@ -75,7 +85,8 @@ def _joints(result: Result) -> list[str]:
         rows.append((name, _number(joint["error"]), _share(joint["share"]), still, spread, _number(joint["range"])))
         by_kind.setdefault(HOLDING[joint["hold_still_as"]], []).append(name)
     ways = [f"{way} ({', '.join(names)})" if len(by_kind) > 1 else way for way, names in by_kind.items()]
-    return _table(rows) + _wrap(f"To hold still is to {', or '.join(ways)}.")
+    extent = f"The seed spread is of {counted(result['seed_spread']['frames'], 'frame')}."
+    return _table(rows) + _wrap(f"To hold still is to {', or '.join(ways)}. {extent}")
 
 
 def _along_chunk(result: Result) -> list[str]:
