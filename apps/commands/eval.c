@@ -16,7 +16,7 @@ static const flag_group eval_flags = {
         {"seed", "N", "chooses the noise (default: 0)"},
         {"compare-precision", "NAME,NAME", "run in each of these precisions, as in f32,int16,int8"},
         {"compare-steps", "N,N", "run with each of these numbers of flow steps, as in 10,5,2", .numbers = true},
-        {"max-batch", "N", "the most frames that run together (default: up to 8); working memory grows with it"},
+        {"max-batch", "N", "the most frames that run together (default: 1 on a CPU, up to 8 on a GPU)"},
         {"report", "FILE.html", "also write a page with plots and the worst frames"},
         JSON_FLAG,
         {0},

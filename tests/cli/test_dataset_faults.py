@@ -242,6 +242,11 @@ def test_wrong_info(v3, fields, kind, words):
     refused(v3, kind, INFO, words)
 
 
+def test_a_wrong_field_of_a_feature_is_named(v3):
+    change_feature(v3, "action", shape="wide")
+    refused(v3, BAD, "info.json, in 'features', in 'action', has 'wide' as 'shape'")
+
+
 def test_the_layout_of_v1(v2):
     (v2 / "meta").rename(v2 / "meta_data")
     refused(v2, UNSUPPORTED, "format v1")

@@ -214,6 +214,8 @@ def test_an_export_scores_as_its_checkpoint(pirun):
     result = pirun.json("eval", "policy.onnx", GOOD, "--every=8", "--max-batch=3")
     assert result["share"] == pytest.approx(evaluate("demo", GOOD, every=8, steps=2)["share"], rel=1e-4)
     assert (result["runs"][0]["steps"], result["findings"], result["notes"]) == (2, [], [])
+    for flag, values in (("--compare-steps", "2,1"), ("--compare-precision", "f32,int8")):
+        pirun.refuses("eval", "policy.onnx", GOOD, flag, values, saying=f"{flag} does not apply to an ONNX", status=2)
 
 
 def test_nothing_is_kept_for_each_frame(tmp_path, monkeypatch):
@@ -247,13 +249,20 @@ def test_nothing_is_kept_for_each_frame(tmp_path, monkeypatch):
 )
 def test_ways_to_type_episodes(typed, meant):
     with open_dataset(GOOD) as dataset:
-        assert [item.index for item in selection.choose_episodes(dataset, selection.parse_episodes(typed))] == meant
+        assert [item.index for item in selection.choose_episodes(dataset, selection.parse_episodes([typed]))] == meant
 
 
 @pytest.mark.parametrize("typed", ["", "[]", "-1", "3-1", "2:2", "1.5", "[1", "all", "1-2-3", "9" * 5000])
 def test_episodes_that_make_no_sense(typed):
     with pytest.raises(package.ArgumentError, match="--episodes takes"):
-        selection.parse_episodes(typed)
+        selection.parse_episodes([typed])
+
+
+def test_repeated_lists_of_episodes_add_up(pirun):
+    lists = "--episodes=[0]", "--episodes=1:3", "--episodes=4:"
+    result = pirun.json("eval", "demo", GOOD, *lists, "--every=64", "--device=cpu", "--compile-mode=default")
+    assert column(result["episodes"], "index") == [0, 1, 2, 4]
+    assert result["selection"]["episodes"] == "0,1-2,4:"
 
 
 @pytest.mark.parametrize("typed", ["5", "0-5", "7:", "0-99999999999999"])

@@ -81,13 +81,21 @@ def test_a_python_that_cannot_load_the_package(pirun):
     [
         ("--episodes first", "See `pirun eval --help`", 2),
         ("--map front", "DATASET_KEY=POLICY_KEY", 2),
-        ("--compare-steps 5,0", "--steps must be", 2),
+        ("--compare-steps 5,0", "each of --compare-steps must be", 2),
         ("--compare-precision f32,int4", 'no precision "int4"', 2),
         (f"--tokenizer={TOKENIZER_MODEL}", "use --allow tokenizer", 1),
     ],
 )
 def test_errors_are_the_programs_own(pirun, words, saying, status):
     pirun.refuses("eval", "demo", GOOD, *words.split(), saying=saying, status=status)
+
+
+def test_swapped_operands_are_named(pirun):
+    pirun.refuses("eval", GOOD, "demo", saying=f"before the dataset: pirun eval demo {GOOD}", status=2)
+
+
+def test_the_help_gives_the_batch_of_a_cpu(pirun):
+    assert "1 on a CPU, up to 8 on a GPU" in " ".join(pirun.succeeds("eval", "--help").stdout.split())
 
 
 def cut_video(folder):

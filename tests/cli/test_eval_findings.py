@@ -202,6 +202,11 @@ def test_the_guards_warnings_are_notes(tmp_path):
     assert evaluate("demo", folder, frames=2, default_prompt="reach the red block")["notes"] == []
 
 
+def test_a_default_prompt_that_no_frame_needs_gets_a_note():
+    (note,) = evaluate("demo", GOOD, frames=2, default_prompt="reach the red block")["notes"]
+    assert note.startswith("--default-prompt was not used")
+
+
 # ---- Numbers that are not finite ----
 
 

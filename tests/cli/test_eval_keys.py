@@ -94,7 +94,9 @@ def test_a_required_camera_cannot_be_allowed_to_be_missing(tmp_path):
         (SO101, {STATE: 6, "action": 6}, ["front=top"], 'the policy has no key "top"'),
         (SO101, {STATE: 6, "action": 6}, ["front=state"], "only one of .* is a camera"),
         (SO101, {STATE: 6, "action": 6}, ["front=front", "wrist=front"], "both .* are given"),
-        (SO101, {STATE: 6, "action": 6}, ["wrist=front"], f"trained with the camera {IMAGES}wrist"),
+        (SO101, {STATE: 6, "action": 6}, ["wrist=front"], f"--map took the dataset's {IMAGES}wrist for {IMAGES}front,"),
+        (SO101, {STATE: 6, "action": 6}, [f"{STATE}=action"], f"--map took the dataset's {STATE} for action,"),
+        (SO101, {STATE: 6, "action": 6}, ["action=state"], f"--map took the dataset's action for {STATE},"),
     ],
 )
 def test_what_does_not_fit_is_refused(tmp_path, cameras, widths, pairs, saying):

@@ -65,7 +65,8 @@ class Record:
     def record(self, key: str) -> "Record":
         if not isinstance(self.fields.get(key), dict):
             raise self.wrong(key, "a JSON object")
-        return Record(self.fields[key], f"{self.place}, in {key!r},")
+        outer = self.place.removesuffix(",")
+        return Record(self.fields[key], f"{outer}, in {key!r},")
 
 
 def _parse(content: bytes, place: str) -> Record:

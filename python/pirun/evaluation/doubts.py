@@ -65,7 +65,10 @@ class Doubts:
         else:
             raised = [(warning["code"], warning["message"]) for warning in reply["warnings"]]
             raised += _breaches(self._description["recipe"], frame, reply["actions"])
-        for code, message in dict(reversed(raised)).items():  # a frame counts once for each code
+        first_messages: dict[str, str] = {}  # a frame counts once for each code
+        for code, message in raised:
+            first_messages.setdefault(code, message)
+        for code, message in first_messages.items():
             if code not in PASSED_OVER:
                 self._doubts.setdefault(code, Doubt(f"{frame.place}: {message}")).frames += 1
 

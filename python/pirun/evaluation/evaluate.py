@@ -24,7 +24,7 @@ from .probes import Probes, other_orders
 from .provenance import training_notes
 from .runner import Runner
 from .scores import EpisodeScore, Sums
-from .selection import Selection, choose_episodes, count_frames, every_nth_row, parse_episodes, sample
+from .selection import Selection, Span, choose_episodes, count_frames, every_nth_row, parse_episodes, sample
 from .survey import Survey, take_survey
 from .variants import Variant, plan_variants
 
@@ -75,6 +75,7 @@ class Details:
         self.worst = WorstFrames(source, survey.ranges)
         self.traces = Traces(selection, self.episodes)
         self.damaged_frames = 0
+        self.frames_without_task = 0
 
     def add(self, frame: Frame, chunk: NDArray[Any]) -> None:
         errors = frame.distance(chunk, frame.recorded)
@@ -85,6 +86,7 @@ class Details:
         self.worst.offer(frame, chunk, errors)
         self.traces.offer(frame, chunk)
         self.damaged_frames += not frame.is_scored.all()
+        self.frames_without_task += not frame.task
 
 
 # ---- Running ----
@@ -179,6 +181,11 @@ def _guard_findings(runs: Sequence[Run]) -> list[Finding]:
     return findings
 
 
+def _prompt_notes(job: Job, details: Details) -> list[str]:
+    is_unused = "default-prompt" in job.settings and details.frames_without_task == 0
+    return ["--default-prompt was not used, as each frame has its task in the dataset."] if is_unused else []
+
+
 # ---- The result ----
 
 
@@ -218,14 +225,14 @@ def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
     }
 
 
-def _inputs(job: Job, source: Source, selection: Selection) -> Json:
+def _inputs(job: Job, source: Source, spans: Sequence[Span] | None, selection: Selection) -> Json:
     dataset, keys = source.dataset, source.keys
     return {
         "model": job.model,
         "dataset": {"name": dataset.name, "version": dataset.version, "fps": dataset.fps},
         "keys": {"cameras": keys.cameras, "state": keys.state, "action": keys.action},
         "selection": {
-            "episodes": job.text("episodes"),
+            "episodes": ",".join(map(str, spans)) if spans else None,
             "every": job.number("every") or 1,
             "frames": count_frames(selection),
             "seed": source.seed,
@@ -241,7 +248,8 @@ def _tell(notes: list[str]) -> list[str]:
 
 def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
     """Returns the result, and what a report adds to it."""
-    spans = parse_episodes(job.text("episodes"))
+    job.check_order()
+    spans = parse_episodes(job.flags.get("episodes", []))
     pairs = parse_map(job.flags.get("map", []))
     variants = plan_variants(job)
     description = variants[0].description
@@ -275,7 +283,8 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
             *_guard_findings(runs),
             *_check_baseline(first, details),
         ]
+        notes += _tell(_prompt_notes(job, details))
         notes += _tell(first.doubts.notes())
-        result = _inputs(job, source, selection) | _figures(source, runs, details)
+        result = _inputs(job, source, spans, selection) | _figures(source, runs, details)
         result |= {"findings": findings, "notes": notes}
         return result, {"traces": details.traces.to_json(), "worst": details.worst.to_json()} if wants_examples else {}

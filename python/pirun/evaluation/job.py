@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ..errors import ArgumentError
+
 Flags = dict[str, list[str]]  # each flag's values, in the order given
 
 
@@ -14,6 +16,15 @@ def _collect(pairs: Sequence[str]) -> Flags:
         name, _, value = pair.partition("=")
         flags.setdefault(name.strip(), []).append(value)
     return flags
+
+
+def _is_dataset(name: str) -> bool:
+    return os.path.exists(os.path.join(name, "meta/info.json"))
+
+
+def _is_model(name: str) -> bool:
+    """Of those that are plain to see without loading them."""
+    return name == "demo" or name.endswith(".onnx") or os.path.exists(os.path.join(name, "model.safetensors"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +40,12 @@ class Job:
         command, model, dataset, *pairs = words
         border = pairs.index("--")
         return Job(command, model, os.path.expanduser(dataset), _collect(pairs[:border]), _collect(pairs[border + 1 :]))
+
+    def check_order(self) -> None:
+        looks_right = _is_model(self.model) or _is_dataset(self.dataset)
+        looks_swapped = _is_dataset(self.model) or _is_model(self.dataset)
+        if looks_swapped and not looks_right:
+            raise ArgumentError(f"the model comes before the dataset: pirun eval {self.dataset} {self.model}")
 
     def text(self, name: str) -> str | None:
         """The last value of a flag."""

@@ -32,6 +32,7 @@ class _Input:
     entry: Mapping[str, Any]  # the recipe's
     is_camera: bool
     sources: list[str] = dataclasses.field(default_factory=list)
+    is_by_hand: bool = False
 
     @property
     def name(self) -> str:
@@ -106,6 +107,7 @@ def _map_by_hand(dataset: Dataset, inputs: Sequence[_Input], pairs: Sequence[tup
         if item.is_camera and item.sources:
             raise RequestError(f"--map: both {item.sources[0]} and {key} are given for the camera {item.name}")
         item.sources.append(key)
+        item.is_by_hand = True
 
 
 def _map_by_name(keys: Sequence[str], inputs: Sequence[_Input]) -> None:
@@ -120,12 +122,25 @@ def _map_by_name(keys: Sequence[str], inputs: Sequence[_Input]) -> None:
             item.sources.append(key)
 
 
+def _check_not_taken(missing: _Input, inputs: Sequence[_Input], other_cure: str) -> None:
+    """The dataset may have the key of an input that got none."""
+    for other in inputs:
+        for key in other.sources:
+            if other.is_by_hand and any(matches(key, missing.entry) for matches in MATCHES):
+                raise RequestError(
+                    f"--map took the dataset's {key} for {other.name}, which leaves nothing for the policy's "
+                    f"{missing.name}; name a key for it with --map DATASET_KEY={missing.name}{other_cure}"
+                )
+
+
 def _check_cameras(dataset: Dataset, keys: Keys, cameras: Sequence[_Input], allowed: Sequence[str]) -> None:
     required = [item.name for item in cameras if item.entry["required"] and not item.sources]
     can_run = bool(keys.cameras) and not required
     if can_run and (not keys.missing_cameras or "missing-camera" in allowed):
         return
     name = (required or keys.missing_cameras or [cameras[0].name])[0]
+    missing = next(item for item in cameras if item.name == name)
+    _check_not_taken(missing, cameras, ", or run without it with `allow=missing-camera`" if can_run else "")
     cures = [f"name it with --map DATASET_KEY={name}"] if dataset.cameras else []
     cures += ["run without it with `allow=missing-camera`"] if can_run else []
     raise RequestError(
@@ -134,8 +149,9 @@ def _check_cameras(dataset: Dataset, keys: Keys, cameras: Sequence[_Input], allo
     )
 
 
-def _check_found(dataset: Dataset, item: _Input, other_cure: str = "") -> None:
+def _check_found(dataset: Dataset, item: _Input, inputs: Sequence[_Input], other_cure: str = "") -> None:
     if not item.sources:
+        _check_not_taken(item, inputs, other_cure)
         raise RequestError(
             f"the dataset has no column {item.name}; its columns are {_listed(_columns(dataset))}. "
             f"Name the right one with --map DATASET_KEY={item.name}{other_cure}"
@@ -151,12 +167,15 @@ def _check_width(dataset: Dataset, item: _Input, width: int, least: int = 0) -> 
         )
 
 
-def _state_columns(dataset: Dataset, recipe: Recipe, parts: Sequence[_Input], whole: _Input) -> list[str]:
+def _state_columns(
+    dataset: Dataset, recipe: Recipe, parts: Sequence[_Input], whole: _Input, inputs: Sequence[_Input]
+) -> list[str]:
     if whole.sources:
         _check_width(dataset, whole, sum(part.entry["width"] for part in parts))
         return whole.sources
+    other_cure = ", or all the parts in one with --map DATASET_KEY=state" if len(parts) > 1 else ""
     for part in parts:
-        _check_found(dataset, part, ", or all the parts in one with --map DATASET_KEY=state" if len(parts) > 1 else "")
+        _check_found(dataset, part, inputs, other_cure)
         _check_width(dataset, part, part.entry["width"], recipe["state"]["min_width"])
     return [key for part in parts for key in part.sources]
 
@@ -170,15 +189,18 @@ def match_keys(
     whole_state = _Input(WHOLE_STATE, is_camera=False)  # only by hand, as no name tells the order of the parts in it
     action = _Input(ACTION, is_camera=False)
 
-    _map_by_hand(dataset, [*cameras, *parts, action, *[whole_state] * (len(parts) > 1)], pairs)
+    inputs = [*cameras, *parts, action]
+    if len(parts) > 1:
+        inputs.append(whole_state)
+    _map_by_hand(dataset, inputs, pairs)
     if whole_state.sources and any(part.sources for part in parts):
         raise RequestError("--map: give either the whole state or its parts")
     _map_by_name(dataset.cameras, cameras)
     _map_by_name(_columns(dataset), [*parts, action])
 
-    state = _state_columns(dataset, recipe, parts, whole_state)
+    state = _state_columns(dataset, recipe, parts, whole_state, inputs)
     if needs_action:
-        _check_found(dataset, action)
+        _check_found(dataset, action, inputs)
         _check_width(dataset, action, recipe["actions"]["width"])
     used = {item.name: item.sources[0] for item in cameras if item.sources}
     keys = Keys(

@@ -46,7 +46,7 @@ def _describe_quietly(job: Job) -> dict[str, Any]:
 
 
 def write_recording(job: Job, descriptor: int) -> None:
-    spans = parse_episodes(job.text("episodes"))
+    spans = parse_episodes(job.flags.get("episodes", []))
     pairs = parse_map(job.flags.get("map", []))
     description = _describe_quietly(job)
     recipe = description["recipe"]

@@ -19,6 +19,11 @@ class Span(NamedTuple):
     first: int
     last: int | None  # None for the dataset's last episode
 
+    def __str__(self) -> str:
+        if self.last is None:
+            return f"{self.first}:"
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
 
 def _parse_span(item: str) -> Span | None:
     if match := re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", item):
@@ -34,14 +39,17 @@ def list_items(typed: str) -> list[str]:
     return "".join(inner.groups("")).replace(",", " ").split() if inner else []
 
 
-def parse_episodes(typed: str | None) -> list[Span] | None:
-    if typed is None:
-        return None
+def _parse_spans(typed: str) -> list[Span]:
     spans = [_parse_span(item) for item in list_items(re.sub(r"\s*([-:])\s*", r"\1", typed))]
     valid = [span for span in spans if span and (span.last is None or span.first <= span.last)]
     if not valid or len(valid) < len(spans):
         raise ArgumentError(f"--episodes takes numbers and rising ranges, such as 0,4,10-19 or [0,1,2]; not '{typed}'")
     return valid
+
+
+def parse_episodes(lists: Sequence[str]) -> list[Span] | None:
+    """Takes the value of each `--episodes`. None stands for all episodes."""
+    return [span for typed in lists for span in _parse_spans(typed)] or None
 
 
 def choose_episodes(dataset: Dataset, spans: Sequence[Span] | None) -> list[Episode]:

@@ -66,6 +66,27 @@ def _default_batch(description: Mapping[str, Any]) -> int:
     return int(max(1, min(GPU_BATCH, GPU_BATCH_BYTES // description["memory"]["context_bytes"])))
 
 
+def _describe(job: Job, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The library names a setting, but the user may have typed the flag that compares it."""
+    try:
+        return inspect(job.model, **keywords)
+    except ArgumentError as problem:
+        for setting in ("precision", "steps"):
+            is_compared = keywords[setting] != job.settings.get(setting)
+            if is_compared and f"`{setting}`" in str(problem):
+                raise _comparison_error(job, setting, problem) from None
+        raise
+
+
+def _comparison_error(job: Job, setting: str, problem: ArgumentError) -> ArgumentError:
+    flag = f"--compare-{setting}"
+    if "onnx" in inspect(job.model, **job.keywords()):
+        return ArgumentError(
+            f"{flag} does not apply to an ONNX model; compare on the checkpoint, or evaluate each export"
+        )
+    return ArgumentError(str(problem).replace(f"`{setting}`", f"each of {flag}"))
+
+
 def plan_variants(job: Job) -> list[Variant]:
     """Each is inspected now, so that the last cannot turn out to be impossible after minutes."""
     precisions = [name for typed in job.flags.get("compare-precision", []) for name in _parse_precisions(typed)]
@@ -74,7 +95,7 @@ def plan_variants(job: Job) -> list[Variant]:
     for precision in _choices(job, "precision", precisions):
         for steps in _choices(job, "steps", counts):
             keywords = job.keywords() | {"precision": precision, "steps": steps}
-            description = inspect(job.model, **keywords)
+            description = _describe(job, keywords)
             keywords["max_batch"] = job.number("max-batch") or _default_batch(description)
             variant = Variant(keywords, description)
             variants.setdefault(variant.label, variant)
