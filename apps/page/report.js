@@ -34,7 +34,7 @@ function findingsCard({findings, notes}) {
     return card('Findings', ...findings.map(warningNotice), none, ...notes.map(remark));
 }
 
-function runsCard({runs}) {
+function runsCard({runs, verdict}) {
     const columns = {
         'Precision': run => run.precision,
         'Steps': run => run.steps,
@@ -43,7 +43,8 @@ function runsCard({runs}) {
         'ms a chunk': run => formatNumber(run.chunk_ms),
     };
     return runs.length > 1 &&
-        card('Compared', table(runs, columns, ['Precision']), remark('The rest of this page is about the first.'));
+        card('Compared', table(runs, columns, ['Precision']), element('p', '', verdict.message),
+             remark('The rest of this page is about the first.'));
 }
 
 function jointsCard({joints}) {

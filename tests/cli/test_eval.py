@@ -15,6 +15,7 @@ from pirun.evaluation import evaluate as evaluation
 from pirun.evaluation.probes import Probes
 from pirun.evaluation.runner import Runner
 from pirun.evaluation.summary import summarize
+from pirun.evaluation.verdict import judge
 
 GOOD = DATASETS / "v3.0-video"
 
@@ -335,3 +336,22 @@ def test_each_run_of_a_comparison_is_that_setting_alone(monkeypatch):
 )
 def test_the_usual_setting_comes_first_if_given_or_needed(keywords, steps):
     assert column(evaluate("demo", GOOD, frames=1, **keywords)["runs"], "steps") == steps
+
+
+@pytest.mark.parametrize(
+    ("other", "choice"),
+    [
+        ({"chunk_ms": 96}, 0),
+        ({"chunk_ms": 94}, 1),
+        ({"chunk_ms": 50, "share": 0.104}, 1),
+        ({"chunk_ms": 50, "share": 0.106}, 0),
+        ({"chunk_ms": 50, "frames": 7}, 0),
+        ({"chunk_ms": 200, "share": 0.09}, 1),
+    ],
+)
+def test_the_verdict_prefers_the_earlier_of_equal_runs(other, choice):
+    first = {"precision": "f32", "steps": 10, "frames": 8, "share": 0.1, "chunk_ms": 100}
+    verdict = judge([first, first | {"precision": "int8"} | other])
+    assert verdict["run"] == choice
+    assert verdict["message"].endswith(f"{['f32', 'int8'][choice]}, 10 steps.")
+    assert judge([first]) is None

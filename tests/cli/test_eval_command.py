@@ -14,13 +14,14 @@ import sys
 
 import numpy as np
 import pytest
-from harness import TOKENIZER_MODEL, datasets
+from harness import ROOT, TOKENIZER_MODEL, datasets
 from harness.datasets import CAMERA, DATASETS, STATE
 from harness.evaluation import Fixture, WithPython, evaluate, write_tables
 from harness.package import VARIABLES
 from PIL import Image
 from pirun import _wire
 from pirun.dataset import open_dataset
+from pirun.evaluation.report import short_name
 
 GOOD = DATASETS / "v3.0-video"
 ENTRY_POINT = [sys.executable, "-m", "pirun"]
@@ -59,7 +60,8 @@ def test_the_entry_point_takes_flags_as_every_command_does(tmp_path, home):
     assert job.returncode == 0
     assert (result["frames"], result["runs"][0]["steps"]) == (16, 3)
     assert [episode["index"] for episode in result["episodes"]] == [0, 2]
-    assert report_data(home / "a.html").items() > result.items()
+    shown = result | {"dataset": result["dataset"] | {"name": "data"}}
+    assert report_data(home / "a.html").items() > shown.items()
 
 
 @pytest.mark.parametrize(("command", "module"), [("eval demo data", "pyarrow"), ("verify demo --dataset=data", "av")])
@@ -168,7 +170,7 @@ def test_the_summary_is_short_and_names_a_choice(pirun, tmp_path):
     assert len(text.splitlines()) < 55
     assert "Frames   100, from 100 episodes" in text
     assert re.search(r"^f32, 2 steps +[\d.]+ +[\d.]+ % +[\d.]+$", text, re.MULTILINE)
-    assert re.search(r"^The fastest whose error .*: f32, \d+ steps\.$", text, re.MULTILINE)
+    assert re.search(r"^The fastest whose error .*: f32, \d+ steps\.", text, re.MULTILINE)
     assert "\n  statistics\n" in text
 
 
@@ -239,6 +241,27 @@ def test_the_examples_of_long_episodes_and_large_pictures_are_bounded(tmp_path):
     assert len(trace["recorded"]) == 1000
     assert 20 < len(trace["chunks"]) <= 40
     assert all(chunk["row"] + len(chunk["actions"]) <= trace["first_row"] + 1000 for chunk in trace["chunks"])
+
+
+def test_a_report_has_no_absolute_path(pirun, tmp_path):
+    pirun.succeeds("eval", ROOT / "demo/checkpoint", GOOD, "--frames=1", "--report=a.html", *QUICK)
+    data = report_data(tmp_path / "a.html")
+    assert (data["model"], data["dataset"]["name"]) == ("demo/checkpoint", "v3.0-video")
+    assert f"{ROOT}/" not in json.dumps(data)
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("outputs/cubes/checkpoints/020000/pretrained_model", "cubes/checkpoints/020000/pretrained_model"),
+        ("secret/cubes/val", "cubes/val"),
+        ("checkpoint", "checkpoint"),
+    ],
+)
+def test_a_path_keeps_what_tells_it_apart(home, path, shown):
+    (home / path).mkdir(parents=True)
+    assert short_name(str(home / path)) == shown
+    assert short_name("owner/name@v3.0") == "owner/name@v3.0"
 
 
 def test_a_report_that_does_not_fit_leaves_the_earlier_one_and_the_results(pirun, tmp_path):

@@ -25,7 +25,7 @@ def test_it_shows_the_figures_the_plots_and_the_worst_frames(browser, tmp_path):
     result, tab = open_report(browser, tmp_path, DATASETS / "v3.0-video", "--compare-steps=10,1")
     with tab:
         tab.shows(f"{result['frames']} frames")
-        tab.shows("The seeds were compared on 10 frames")
+        tab.shows("The seeds were compared on 10 frames", result["verdict"]["message"])
         shares = [
             float(text.removesuffix(" %")) / 100 for text in tab.page.locator(".figures strong").all_inner_texts()
         ]

@@ -27,6 +27,7 @@ from .scores import EpisodeScore, Sums
 from .selection import Selection, Span, choose_episodes, count_frames, every_nth_row, parse_episodes, sample
 from .survey import Survey, take_survey
 from .variants import Variant, plan_variants
+from .verdict import judge
 
 Json = dict[str, Any]
 
@@ -286,5 +287,5 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
         notes += _tell(_prompt_notes(job, details))
         notes += _tell(first.doubts.notes())
         result = _inputs(job, source, spans, selection) | _figures(source, runs, details)
-        result |= {"findings": findings, "notes": notes}
+        result |= {"verdict": judge(result["runs"]), "findings": findings, "notes": notes}
         return result, {"traces": details.traces.to_json(), "worst": details.worst.to_json()} if wants_examples else {}

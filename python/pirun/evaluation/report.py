@@ -2,7 +2,7 @@
 
 import json
 import os
-import signal
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +15,7 @@ from ..errors import BadFileError, InputOutputError, NotFoundError
 PAGE = NATIVE / "share/pirun/page.html"
 ELEMENT = '<script id="report" type="application/json">{}</script>'
 PLACEHOLDER = ELEMENT.format("null")
+COMMON_PART = re.compile(r"pretrained_model|checkpoints?|last|[0-9]+|snapshots|[0-9a-f]{40}|train|val|test")
 
 
 def _read_page() -> str:
@@ -27,19 +28,15 @@ def _read_page() -> str:
     return page
 
 
-@contextmanager
-def _signals_put_off() -> Iterator[None]:
-    """Ctrl-C ends this process at once, which would leave a file half written."""
-    caught: list[int] = []
-    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    usual = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-        for received in caught:
-            signal.raise_signal(received)
+def short_name(name: str) -> str:
+    """A report is sent on, so a path keeps only its end, from the last part that has a name of its own."""
+    if not os.path.exists(name):
+        return name
+    path = Path(os.path.abspath(name))
+    home = os.path.expanduser("~")
+    parts = path.relative_to(home if path.is_relative_to(home) else path.anchor).parts
+    telling = [position for position, part in enumerate(parts) if not COMMON_PART.fullmatch(part)]
+    return "/".join(parts[max(telling, default=0) :]) or "."
 
 
 class Report:
@@ -54,11 +51,13 @@ class Report:
             pass
 
     def write(self, data: Mapping[str, Any]) -> None:
+        dataset = data["dataset"] | {"name": short_name(data["dataset"]["name"])}
+        shown = {**data, "model": short_name(data["model"]), "dataset": dataset}
         # Without a `<`, no text in the data can end the element.
-        text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+        text = json.dumps(shown, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
         page = self._page.replace(PLACEHOLDER, ELEMENT.format(text))
         partial = self._path.with_name(f".pirun-{os.urandom(8).hex()}")
-        with self._naming_failures(), _signals_put_off():
+        with self._naming_failures():
             try:
                 partial.write_text(page, encoding="utf-8")
                 partial.replace(self._path)

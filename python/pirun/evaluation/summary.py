@@ -7,13 +7,13 @@ from typing import Any
 from .console import counted, printable
 from .findings import percent
 from .holding import LAST_ACTION, STATE, ZERO
+from .verdict import run_label
 
 Result = Mapping[str, Any]
 
 LINE_WIDTH = 100
 NAME_WIDTH = 28
 WORST_EPISODES = 3
-AS_GOOD = 1.05  # times the least error
 
 HOLDING = {STATE: "stay at the state", ZERO: "command zero", LAST_ACTION: "repeat the last action"}
 
@@ -46,17 +46,13 @@ def _wrap(text: str, indent: str = "") -> list[str]:
     )
 
 
-def _label(run: Result) -> str:
-    return f"{run['precision']}, {counted(run['steps'], 'step')}"
-
-
 def _heading(result: Result) -> list[str]:
     dataset, run = result["dataset"], result["runs"][0]
     return [
         f"Model    {result['model']}",
         f"Dataset  {dataset['name']} ({dataset['version']}, {dataset['fps']:g} frames a second)",
         f"Frames   {result['frames']}, from {counted(len(result['episodes']), 'episode')}",
-        f"Run      {run['device']}, {_label(run)}: {run['chunk_ms']:.1f} ms a chunk",
+        f"Run      {run['device']}, {run_label(run)}: {run['chunk_ms']:.1f} ms a chunk",
     ]
 
 
@@ -116,18 +112,11 @@ def _comparison(result: Result) -> list[str]:
     if len(runs) == 1:
         return []
     rows = [
-        (_label(run), _number(run["mean_absolute_error"]), _share(run["share"]), f"{run['chunk_ms']:.1f}")
+        (run_label(run), _number(run["mean_absolute_error"]), _share(run["share"]), f"{run['chunk_ms']:.1f}")
         for run in runs
     ]
-    most_frames = max(run["frames"] for run in runs)
-    whole = [run for run in runs if run["frames"] == most_frames]  # one that failed on some frames is no choice
-    least = min(run["share"] for run in whole)
-    choice = min((run for run in whole if run["share"] <= AS_GOOD * least), key=lambda run: run["chunk_ms"])
-    verdict = f"The fastest whose error is at most {AS_GOOD:g} times the least: {_label(choice)}."
-    lines = [*_table([("Runs", "mean error", "of range", "ms a chunk"), *rows]), verdict]
-    if choice["steps"] < max(run["steps"] for run in runs):
-        lines.append("Fewer steps average the ways to do a task, which this error rewards, so try them on the robot.")
-    return lines
+    table = _table([("Runs", "mean error", "of range", "ms a chunk"), *rows])
+    return table + _wrap(result["verdict"]["message"])
 
 
 def _findings(result: Result) -> list[str]:
