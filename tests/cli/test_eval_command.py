@@ -60,7 +60,7 @@ def test_the_entry_point_takes_flags_as_every_command_does(tmp_path, home):
     assert job.returncode == 0
     assert (result["frames"], result["runs"][0]["steps"]) == (16, 3)
     assert [episode["index"] for episode in result["episodes"]] == [0, 2]
-    shown = result | {"dataset": result["dataset"] | {"name": "data"}}
+    shown = result | {"model": "demo", "dataset": result["dataset"] | {"name": "data"}}
     assert report_data(home / "a.html").items() > shown.items()
 
 

@@ -21,7 +21,7 @@ LEAST_TRAVEL = 0.01  # of its magnitude
 
 
 def _stated(source: Source, least: Array, most: Array) -> tuple[Array, Array, Array] | None:
-    """The dataset's minimum, maximum and deviation, unless they are of something else than the actions, like offsets."""
+    """The dataset's minimum, maximum and deviation, unless they are not of the actions but, say, of offsets."""
     statistics = [source.dataset.statistics(key) for key in source.keys.action]
     entries = [entry for entry in statistics if entry]
     if len(entries) < len(statistics):
