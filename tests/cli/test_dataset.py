@@ -66,6 +66,18 @@ def test_a_fixture_reads_as_in_lerobot(name):
             assert zlib.crc32(pictures.tobytes()) == lerobot["pictures_crc32"]
 
 
+@pytest.mark.parametrize(("name", "files"), [("v3.0-moving", 1), ("v2.1-moving", 3)])
+def test_each_row_of_a_video_has_lerobots_frame(name, files):
+    wanted = expected(name)["pictures_crc32"]
+    places = [(index, row) for index, checksums in enumerate(wanted) for row in range(len(checksums))]
+    assert len({wanted[index][row] for index, row in places}) == len(places) == 24
+    assert len(video_files(DATASETS / name)) == files
+    with open_dataset(DATASETS / name) as dataset:
+        read = [dataset.read_episode(episode, []) for episode in dataset.episodes]
+        for index, row in [*places, *reversed(places), *np.random.default_rng(0).permutation(places)]:
+            assert zlib.crc32(read[index].picture(CAMERA, row).tobytes()) == wanted[index][row]
+
+
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 def test_episodes_and_rows_may_be_read_in_any_order(tmp_path, version):
     lengths = [7, 1, 12, 5, 9]
