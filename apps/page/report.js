@@ -22,7 +22,11 @@ function summaryCard(report) {
         headline('Holding still', report.hold_still),
         headline('Between two seeds', report.seed_spread),
     ];
-    return card('Mean absolute error, as a share of each joint\'s range', element('div', 'figures', ...figures));
+    const {frames, policy} = report.seed_spread;
+    const extent = `The seeds were compared on ${counted(frames, 'frame')}, ` +
+        `where the policy's error is ${formatShare(policy.share)}.`;
+    return card('Mean absolute error, as a share of each joint\'s range', element('div', 'figures', ...figures),
+                remark(extent));
 }
 
 function findingsCard({findings, notes}) {
@@ -30,7 +34,7 @@ function findingsCard({findings, notes}) {
     return card('Findings', ...findings.map(warningNotice), none, ...notes.map(remark));
 }
 
-function runsCard({runs}) {
+function runsCard({runs, verdict}) {
     const columns = {
         'Precision': run => run.precision,
         'Steps': run => run.steps,
@@ -39,7 +43,8 @@ function runsCard({runs}) {
         'ms a chunk': run => formatNumber(run.chunk_ms),
     };
     return runs.length > 1 &&
-        card('Compared', table(runs, columns, ['Precision']), remark('The rest of this page is about the first.'));
+        card('Compared', table(runs, columns, ['Precision']), element('p', '', verdict.message),
+             remark('The rest of this page is about the first.'));
 }
 
 function jointsCard({joints}) {

@@ -14,6 +14,8 @@ from pirun.evaluation import budget, selection
 from pirun.evaluation import evaluate as evaluation
 from pirun.evaluation.probes import Probes
 from pirun.evaluation.runner import Runner
+from pirun.evaluation.summary import summarize
+from pirun.evaluation.verdict import judge
 
 GOOD = DATASETS / "v3.0-video"
 
@@ -75,6 +77,23 @@ def test_shares_and_baselines_follow_their_definitions():
     assert result["episodes"][0]["share"] == pytest.approx(result["share"])
 
 
+def test_the_seed_spread_comes_with_the_error_on_its_own_frames():
+    result = evaluate("demo", GOOD, every=8)
+    with open_dataset(GOOD) as dataset, package.Policy("demo", device="cpu", compile_mode="default") as policy:
+        errors = []
+        for episode, rows in selection.sample(selection.every_nth_row(dataset.episodes, 8), 10):
+            data = dataset.read_episode(episode, [STATE, "action"])
+            for row in rows:
+                recorded = data.values["action"][row : row + 16]
+                seen = {CAMERA: data.picture(CAMERA, row), STATE: data.values[STATE][row], "task": data.tasks[row]}
+                chunk = policy.infer(seen, noise=noise(episode.index, row, (16, 2)))["actions"]
+                errors += list(abs(chunk[: len(recorded)] - recorded))
+    share = np.mean(np.divide(errors, column(result["joints"], "range")))
+    assert (result["frames"], result["seed_spread"]["frames"]) == (40, 10)
+    assert result["seed_spread"]["policy"] == pytest.approx({"mean_absolute_error": np.mean(errors), "share": share})
+    assert f"The policy there {np.mean(errors):.4g} {100 * share:.2f} % 10 " in " ".join(summarize(result).split())
+
+
 def test_wrong_task_labels_score_clearly_worse(tmp_path):
     folder = datasets.copy_fixture("v3.0-video", tmp_path)
     colours = {"red": "green", "green": "blue", "blue": "yellow", "yellow": "red"}
@@ -120,6 +139,53 @@ def test_holding_still_depends_on_what_a_column_means(tmp_path):
     assert column(joints, "range")[4:] == pytest.approx([78 / 20] * 2)  # lent by the longest
 
 
+def ranges_beside_a_sweep(folder, other, has_statistics=True, **flags):
+    """Of a joint that sweeps over 100 degrees in each of two episodes, and of `other`, which has 400 rows."""
+    actions = np.split(np.column_stack([np.tile(np.linspace(0, 100, 200), 2), other]), 2)
+    write_tables(folder, {STATE: [np.ones((200, 2))] * 2, "action": actions}, [CAMERA])
+    if not has_statistics:
+        (folder / "meta/stats.json").unlink()
+    return column(evaluate("demo", folder, frames=1, steps=1, **flags)["joints"], "range")
+
+
+ROWS = np.arange(400)
+WAVE = np.tile(np.linspace(0, 1, 200), 2)
+
+
+@pytest.mark.parametrize(
+    ("other", "length"),
+    [
+        pytest.param(0 * ROWS, 5, id="still"),
+        pytest.param(0.088 * (ROWS % 2), 5, id="flickering by a tick"),
+        pytest.param(0.088 * (ROWS > 150), 5, id="slipping by a tick"),
+        pytest.param(np.random.default_rng(0).normal(0, 0.05, 400), 5, id="noise"),
+        pytest.param(-50 + 0.1 * WAVE, 5, id="drifting"),
+        pytest.param(2000 * (ROWS == 7), 5, id="still but for a glitch"),
+        pytest.param(ROWS > 150, 1, id="a switch"),
+        pytest.param(np.where(ROWS == 7, 1, -1), 2, id="a rare switch"),
+        pytest.param(90 * (ROWS == 7), 90, id="a rare gripper"),
+        pytest.param(0.1 + 0.8 * WAVE, 0.8, id="an opening"),
+        pytest.param(0.04 * WAVE, 0.04, id="metres"),
+    ],
+)
+def test_jitter_gets_a_floor_and_other_units_do_not(tmp_path, other, length):
+    assert ranges_beside_a_sweep(tmp_path / "data", other) == pytest.approx([100, length])
+
+
+@pytest.mark.parametrize("has_statistics", [True, False])
+@pytest.mark.parametrize("episodes", ["0,1", "1"])
+def test_a_glitch_stretches_no_range(tmp_path, has_statistics, episodes):
+    other = np.where(ROWS == 7, 5000, 30 * WAVE)
+    assert ranges_beside_a_sweep(tmp_path / "data", other, has_statistics, episodes=episodes) == pytest.approx(
+        [100, 30]
+    )
+
+
+def test_an_episode_that_moves_little_keeps_the_datasets_range(tmp_path):
+    other = np.where(ROWS < 200, 60, 2) * WAVE
+    assert ranges_beside_a_sweep(tmp_path / "data", other, episodes=1) == pytest.approx([100, 60])
+
+
 def test_statistics_of_offsets_are_not_taken_for_the_range(tmp_path):
     folder = datasets.copy_fixture("v3.0-video", tmp_path)
     datasets.change_json(folder / "meta/stats.json", lambda stats: stats["action"].update(min=[-1, -1], max=[1, 1]))
@@ -149,6 +215,8 @@ def test_an_export_scores_as_its_checkpoint(pirun):
     result = pirun.json("eval", "policy.onnx", GOOD, "--every=8", "--max-batch=3")
     assert result["share"] == pytest.approx(evaluate("demo", GOOD, every=8, steps=2)["share"], rel=1e-4)
     assert (result["runs"][0]["steps"], result["findings"], result["notes"]) == (2, [], [])
+    for flag, values in (("--compare-steps", "2,1"), ("--compare-precision", "f32,int8")):
+        pirun.refuses("eval", "policy.onnx", GOOD, flag, values, saying=f"{flag} does not apply to an ONNX", status=2)
 
 
 def test_nothing_is_kept_for_each_frame(tmp_path, monkeypatch):
@@ -182,13 +250,20 @@ def test_nothing_is_kept_for_each_frame(tmp_path, monkeypatch):
 )
 def test_ways_to_type_episodes(typed, meant):
     with open_dataset(GOOD) as dataset:
-        assert [item.index for item in selection.choose_episodes(dataset, selection.parse_episodes(typed))] == meant
+        assert [item.index for item in selection.choose_episodes(dataset, selection.parse_episodes([typed]))] == meant
 
 
 @pytest.mark.parametrize("typed", ["", "[]", "-1", "3-1", "2:2", "1.5", "[1", "all", "1-2-3", "9" * 5000])
 def test_episodes_that_make_no_sense(typed):
     with pytest.raises(package.ArgumentError, match="--episodes takes"):
-        selection.parse_episodes(typed)
+        selection.parse_episodes([typed])
+
+
+def test_repeated_lists_of_episodes_add_up(pirun):
+    lists = "--episodes=[0]", "--episodes=1:3", "--episodes=4:"
+    result = pirun.json("eval", "demo", GOOD, *lists, "--every=64", "--device=cpu", "--compile-mode=default")
+    assert column(result["episodes"], "index") == [0, 1, 2, 4]
+    assert result["selection"]["episodes"] == "0,1-2,4:"
 
 
 @pytest.mark.parametrize("typed", ["5", "0-5", "7:", "0-99999999999999"])
@@ -261,3 +336,22 @@ def test_each_run_of_a_comparison_is_that_setting_alone(monkeypatch):
 )
 def test_the_usual_setting_comes_first_if_given_or_needed(keywords, steps):
     assert column(evaluate("demo", GOOD, frames=1, **keywords)["runs"], "steps") == steps
+
+
+@pytest.mark.parametrize(
+    ("other", "choice"),
+    [
+        ({"chunk_ms": 96}, 0),
+        ({"chunk_ms": 94}, 1),
+        ({"chunk_ms": 50, "share": 0.104}, 1),
+        ({"chunk_ms": 50, "share": 0.106}, 0),
+        ({"chunk_ms": 50, "frames": 7}, 0),
+        ({"chunk_ms": 200, "share": 0.09}, 1),
+    ],
+)
+def test_the_verdict_prefers_the_earlier_of_equal_runs(other, choice):
+    first = {"precision": "f32", "steps": 10, "frames": 8, "share": 0.1, "chunk_ms": 100}
+    verdict = judge([first, first | {"precision": "int8"} | other])
+    assert verdict["run"] == choice
+    assert verdict["message"].endswith(f"{['f32', 'int8'][choice]}, 10 steps.")
+    assert judge([first]) is None

@@ -14,13 +14,14 @@ import sys
 
 import numpy as np
 import pytest
-from harness import TOKENIZER_MODEL, datasets
+from harness import ROOT, TOKENIZER_MODEL, datasets
 from harness.datasets import CAMERA, DATASETS, STATE
 from harness.evaluation import Fixture, WithPython, evaluate, write_tables
 from harness.package import VARIABLES
 from PIL import Image
 from pirun import _wire
 from pirun.dataset import open_dataset
+from pirun.evaluation.report import short_name
 
 GOOD = DATASETS / "v3.0-video"
 ENTRY_POINT = [sys.executable, "-m", "pirun"]
@@ -59,7 +60,8 @@ def test_the_entry_point_takes_flags_as_every_command_does(tmp_path, home):
     assert job.returncode == 0
     assert (result["frames"], result["runs"][0]["steps"]) == (16, 3)
     assert [episode["index"] for episode in result["episodes"]] == [0, 2]
-    assert report_data(home / "a.html").items() > result.items()
+    shown = result | {"model": "demo", "dataset": result["dataset"] | {"name": "data"}}
+    assert report_data(home / "a.html").items() > shown.items()
 
 
 @pytest.mark.parametrize(("command", "module"), [("eval demo data", "pyarrow"), ("verify demo --dataset=data", "av")])
@@ -81,13 +83,21 @@ def test_a_python_that_cannot_load_the_package(pirun):
     [
         ("--episodes first", "See `pirun eval --help`", 2),
         ("--map front", "DATASET_KEY=POLICY_KEY", 2),
-        ("--compare-steps 5,0", "--steps must be", 2),
+        ("--compare-steps 5,0", "each of --compare-steps must be", 2),
         ("--compare-precision f32,int4", 'no precision "int4"', 2),
         (f"--tokenizer={TOKENIZER_MODEL}", "use --allow tokenizer", 1),
     ],
 )
 def test_errors_are_the_programs_own(pirun, words, saying, status):
     pirun.refuses("eval", "demo", GOOD, *words.split(), saying=saying, status=status)
+
+
+def test_swapped_operands_are_named(pirun):
+    pirun.refuses("eval", GOOD, "demo", saying=f"before the dataset: pirun eval demo {GOOD}", status=2)
+
+
+def test_the_help_gives_the_batch_of_a_cpu(pirun):
+    assert "1 on a CPU, up to 8 on a GPU" in " ".join(pirun.succeeds("eval", "--help").stdout.split())
 
 
 def cut_video(folder):
@@ -160,7 +170,7 @@ def test_the_summary_is_short_and_names_a_choice(pirun, tmp_path):
     assert len(text.splitlines()) < 55
     assert "Frames   100, from 100 episodes" in text
     assert re.search(r"^f32, 2 steps +[\d.]+ +[\d.]+ % +[\d.]+$", text, re.MULTILINE)
-    assert re.search(r"^The fastest whose error .*: f32, \d+ steps\.$", text, re.MULTILINE)
+    assert re.search(r"^The fastest whose error .*: f32, \d+ steps\.", text, re.MULTILINE)
     assert "\n  statistics\n" in text
 
 
@@ -202,6 +212,19 @@ def test_the_examples_are_the_worst_and_line_up_with_the_dataset():
             assert frame["error"] == pytest.approx(error, rel=1e-4)
 
 
+@pytest.mark.parametrize(("lengths", "worst"), [([3, 20, 3], (1, 12)), ([3], (0, 2))])
+def test_the_worst_frames_have_half_a_chunk_if_any_has(tmp_path, lengths, worst):
+    actions = [np.ones((length, 2)) for length in lengths]
+    for rows in actions:
+        rows[-1] = 50
+    folder = write_tables(
+        tmp_path / "data", {STATE: [np.ones_like(rows) for rows in actions], "action": actions}, [CAMERA]
+    )
+    frames = evaluate("demo", folder, steps=1)["worst"]
+    assert (frames[0]["episode"], frames[0]["row"]) == worst
+    assert {frame["episode"] for frame in frames} == {worst[0]}
+
+
 def test_the_examples_of_long_episodes_and_large_pictures_are_bounded(tmp_path):
     def picture(camera, episode, row):
         return np.kron(datasets.numbered_picture(camera, episode, row), np.ones((8, 8, 1), np.uint8))
@@ -218,6 +241,27 @@ def test_the_examples_of_long_episodes_and_large_pictures_are_bounded(tmp_path):
     assert len(trace["recorded"]) == 1000
     assert 20 < len(trace["chunks"]) <= 40
     assert all(chunk["row"] + len(chunk["actions"]) <= trace["first_row"] + 1000 for chunk in trace["chunks"])
+
+
+def test_a_report_has_no_absolute_path(pirun, tmp_path):
+    pirun.succeeds("eval", ROOT / "demo/checkpoint", GOOD, "--frames=1", "--report=a.html", *QUICK)
+    data = report_data(tmp_path / "a.html")
+    assert (data["model"], data["dataset"]["name"]) == ("demo/checkpoint", "v3.0-video")
+    assert f"{ROOT}/" not in json.dumps(data)
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("outputs/cubes/checkpoints/020000/pretrained_model", "cubes/checkpoints/020000/pretrained_model"),
+        ("secret/cubes/val", "cubes/val"),
+        ("checkpoint", "checkpoint"),
+    ],
+)
+def test_a_path_keeps_what_tells_it_apart(home, path, shown):
+    (home / path).mkdir(parents=True)
+    assert short_name(str(home / path)) == shown
+    assert short_name("owner/name@v3.0") == "owner/name@v3.0"
 
 
 def test_a_report_that_does_not_fit_leaves_the_earlier_one_and_the_results(pirun, tmp_path):

@@ -24,9 +24,10 @@ from .probes import Probes, other_orders
 from .provenance import training_notes
 from .runner import Runner
 from .scores import EpisodeScore, Sums
-from .selection import Selection, choose_episodes, count_frames, every_nth_row, parse_episodes, sample
+from .selection import Selection, Span, choose_episodes, count_frames, every_nth_row, parse_episodes, sample
 from .survey import Survey, take_survey
 from .variants import Variant, plan_variants
+from .verdict import judge
 
 Json = dict[str, Any]
 
@@ -75,6 +76,7 @@ class Details:
         self.worst = WorstFrames(source, survey.ranges)
         self.traces = Traces(selection, self.episodes)
         self.damaged_frames = 0
+        self.frames_without_task = 0
 
     def add(self, frame: Frame, chunk: NDArray[Any]) -> None:
         errors = frame.distance(chunk, frame.recorded)
@@ -85,6 +87,7 @@ class Details:
         self.worst.offer(frame, chunk, errors)
         self.traces.offer(frame, chunk)
         self.damaged_frames += not frame.is_scored.all()
+        self.frames_without_task += not frame.task
 
 
 # ---- Running ----
@@ -179,6 +182,11 @@ def _guard_findings(runs: Sequence[Run]) -> list[Finding]:
     return findings
 
 
+def _prompt_notes(job: Job, details: Details) -> list[str]:
+    is_unused = "default-prompt" in job.settings and details.frames_without_task == 0
+    return ["--default-prompt was not used, as each frame has its task in the dataset."] if is_unused else []
+
+
 # ---- The result ----
 
 
@@ -199,6 +207,10 @@ def _joints(source: Source, run: Run, details: Details) -> list[Json]:
     ]
 
 
+def _seed_spread(probes: Probes) -> Json:
+    return {**probes.seed_spread.overall(), "frames": probes.seed_spread.frames, "policy": probes.errors.overall()}
+
+
 def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
     errors = runs[0].errors
     rows = zip(errors.by_row(), details.still.by_row(), strict=True)
@@ -206,7 +218,7 @@ def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
         "frames": errors.frames,
         **errors.overall(),
         "hold_still": details.still.overall(),
-        "seed_spread": details.probes.seed_spread.overall() | {"frames": details.probes.seed_spread.frames},
+        "seed_spread": _seed_spread(details.probes),
         "joints": _joints(source, runs[0], details),
         "rows": [{"error": error, "share": share, "hold_still_share": still} for (error, share), (_, still) in rows],
         "episodes": [score.to_json() for score in details.episodes.values()],
@@ -214,14 +226,14 @@ def _figures(source: Source, runs: Sequence[Run], details: Details) -> Json:
     }
 
 
-def _inputs(job: Job, source: Source, selection: Selection) -> Json:
+def _inputs(job: Job, source: Source, spans: Sequence[Span] | None, selection: Selection) -> Json:
     dataset, keys = source.dataset, source.keys
     return {
         "model": job.model,
         "dataset": {"name": dataset.name, "version": dataset.version, "fps": dataset.fps},
         "keys": {"cameras": keys.cameras, "state": keys.state, "action": keys.action},
         "selection": {
-            "episodes": job.text("episodes"),
+            "episodes": ",".join(map(str, spans)) if spans else None,
             "every": job.number("every") or 1,
             "frames": count_frames(selection),
             "seed": source.seed,
@@ -237,7 +249,8 @@ def _tell(notes: list[str]) -> list[str]:
 
 def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
     """Returns the result, and what a report adds to it."""
-    spans = parse_episodes(job.text("episodes"))
+    job.check_order()
+    spans = parse_episodes(job.flags.get("episodes", []))
     pairs = parse_map(job.flags.get("map", []))
     variants = plan_variants(job)
     description = variants[0].description
@@ -254,7 +267,9 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
 
         with _start_run(job, variants[0], survey, frame) as first:
             selection = _choose_frames(job, source, candidates, variants, first)
-            notes += _tell(training_notes(source, description["model"], [episode for episode, _ in selection]))
+            chosen = [episode for episode, _ in selection]
+            has_own_statistics = "statistics" not in job.settings
+            notes += _tell(training_notes(source, description["model"], chosen, has_own_statistics))
             details = _run_first(first, source, survey, selection)
         runs = [first]
         for variant in variants[1:]:
@@ -269,7 +284,8 @@ def evaluate(job: Job, wants_examples: bool) -> tuple[Json, Json]:
             *_guard_findings(runs),
             *_check_baseline(first, details),
         ]
+        notes += _tell(_prompt_notes(job, details))
         notes += _tell(first.doubts.notes())
-        result = _inputs(job, source, selection) | _figures(source, runs, details)
-        result |= {"findings": findings, "notes": notes}
+        result = _inputs(job, source, spans, selection) | _figures(source, runs, details)
+        result |= {"verdict": judge(result["runs"]), "findings": findings, "notes": notes}
         return result, {"traces": details.traces.to_json(), "worst": details.worst.to_json()} if wants_examples else {}
