@@ -128,4 +128,5 @@ $(TOOLS): tests/requirements.txt tests/requirements-no-deps.txt | test-packages
 	python3 -m venv build/venv
 	$(PYTHON) -m pip install -q -r tests/requirements.txt
 	$(PYTHON) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
+	$(PYTHON) -m pip install -q --no-deps --upgrade --target build/venv/newest-tokenizers tokenizers==1.0.1
 	touch $@

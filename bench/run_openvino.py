@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Convert one of pirun's ONNX exports for OpenVINO, or time the result. compare.py runs the second.
+"""Time one of pirun's ONNX exports in OpenVINO, or first give it 8-bit weights. compare.py runs the first.
 
-    run_openvino.py convert policy.onnx int8.xml --weights int8
-    run_openvino.py time int8.xml CHECKPOINT --threads 2
+    run_openvino.py time policy.onnx CHECKPOINT --threads 2
+    run_openvino.py convert policy.onnx int8.xml
 
 Only the network is timed: frames are resized and the prompt is tokenized beforehand, which favours OpenVINO.
 Do not ask for bf16 on a CPU that lacks it: OpenVINO then emulates it, many times more slowly than f32.
@@ -14,7 +14,6 @@ import os
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import workload
@@ -25,34 +24,20 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 import openvino
 import run_onnx
 
-import onnx
-
 
 def convert(args: argparse.Namespace) -> None:
-    model = openvino.Core().read_model(args.export)
-    if args.weights == "int8":
-        import nncf
+    import nncf
 
-        model = nncf.compress_weights(model)
-    openvino.save_model(model, args.model, compress_to_fp16=True)
-    export = onnx.load(args.export, load_external_data=False)
-    facts = {
-        "metadata": {entry.key: entry.value for entry in export.metadata_props},
-        "shapes": {port.name: [d.dim_value for d in port.type.tensor_type.shape.dim] for port in export.graph.input},
-    }
-    args.model.with_suffix(".json").write_text(json.dumps(facts))
+    for suffix in ["", ".step"]:
+        source = args.export.with_suffix(suffix + ".onnx")
+        if source.exists():
+            model = nncf.compress_weights(openvino.Core().read_model(source))
+            openvino.save_model(model, args.model.with_suffix(suffix + ".xml"), compress_to_fp16=True)
 
 
-def prepare(model: Path, observation: workload.Observation) -> dict[str, Any]:
-    """The example prepares the inputs. It asks an ONNX Runtime session what `convert` noted."""
-    facts = json.loads(model.with_suffix(".json").read_text())
-    session = SimpleNamespace(
-        get_modelmeta=lambda: SimpleNamespace(custom_metadata_map=facts["metadata"]),
-        get_inputs=list,
-        get_overridable_initializers=lambda: [SimpleNamespace(name=n, shape=s) for n, s in facts["shapes"].items()],
-    )
+def prepare(export: run_onnx.Export, observation: workload.Observation) -> dict[str, Any]:
     pictures = {key: Image.fromarray(frame) for key, frame in observation.frames.items()}
-    feed = run_onnx.prepare(session, observation.prompt, observation.state.tolist(), pictures)
+    feed = export.prepare(observation.prompt, observation.state.tolist(), pictures)
     return feed | {"noise": observation.noise[None]}
 
 
@@ -61,15 +46,14 @@ def measure(args: argparse.Namespace) -> None:
     if args.arithmetic:
         settings["INFERENCE_PRECISION_HINT"] = args.arithmetic
     start = time.perf_counter()
-    compiled = openvino.Core().compile_model(args.model, "CPU", settings)
+    export = run_onnx.Export(args.model, "openvino", **settings)
     load_ms = 1e3 * (time.perf_counter() - start)
-    names = {name for port in compiled.inputs for name in port.get_names()}  # optional inputs have become constants
 
     def infer(feed: dict[str, Any]) -> Any:
-        return compiled({name: value for name, value in feed.items() if name in names})[0][0]
+        return export.run(feed)["actions"][0]
 
-    first, *others = (prepare(args.model, workload.observe(args.checkpoint, seed)) for seed in range(1 + args.runs))
-    arithmetic = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    first, *others = (prepare(export, workload.observe(args.checkpoint, seed)) for seed in range(1 + args.runs))
+    arithmetic = export.graph.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     result = {
         "actions": infer(first).tolist(),  # this is also the warm-up
         "token_ids": first["lang_tokens"][first["lang_masks"]].tolist(),
@@ -90,7 +74,6 @@ def main() -> None:
     converting = commands.add_parser("convert")
     converting.add_argument("export", type=Path)
     converting.add_argument("model", type=Path, help="the .xml file to write")
-    converting.add_argument("--weights", choices=("f16", "int8"), default="f16")
     converting.set_defaults(run=convert)
     timing = commands.add_parser("time")
     timing.add_argument("model", type=Path)

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Run one of pirun's exports with plain ONNX Runtime, preparing the inputs from the recipe that the file carries.
+"""Run one of pirun's exports without pirun, preparing the inputs from the recipe that the file carries.
 
-    pip install onnxruntime numpy pillow sentencepiece tokenizers
+    pip install numpy pillow sentencepiece tokenizers onnxruntime     # or openvino, with --runtime openvino
     run_onnx.py policy.onnx "pick up the cube" --state=0,28,-6,52,-52,18 --image front=a.png --image wrist=b.png
 
-It leaves out pirun's checks, Aloha's conversion of the state, and real-time chunking. docs/onnx.md has the inputs.
+The export may be whole or split. This leaves out pirun's checks, Aloha's conversion of the state, and real-time
+chunking. docs/onnx.md has the inputs.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import base64
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
 
 Recipe = dict[str, Any]
+Arrays = dict[str, NDArray[Any]]
+
+# ---- From an observation to a graph's inputs ----
 
 
 def normalize(values: NDArray[Any], rule: Recipe) -> NDArray[Any]:
@@ -54,18 +58,24 @@ def prompt_for(task: str, state: NDArray[Any], joints: int, rule: Recipe) -> str
     return text + "\n" if rule["newline"] == "if_missing" and not text.endswith("\n") else text
 
 
-def encode(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]:
+def encode_with_tokenizers(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]:
     """The id of BOS, and those of the texts."""
-    if file.lstrip().startswith(b"{"):
-        from tokenizers import Tokenizer, pre_tokenizers
+    from tokenizers import Tokenizer
 
-        fast = Tokenizer.from_buffer(file)
-        fast.no_padding()
-        fast.no_truncation()
-        fast.encode_special_tokens = not rule["special_tokens"]
-        if not rule.get("split_digits", True):
-            fast.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        return fast.token_to_id("<bos>"), [i for t in texts for i in fast.encode(t, add_special_tokens=False).ids]
+    settings = json.loads(file) | {"padding": None, "truncation": None}
+    if not rule.get("split_digits", True):
+        settings["pre_tokenizer"] = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
+    options = {"add_special_tokens": False}
+    if hasattr(tokenizer, "compile"):  # from version 1.0 on
+        tokenizer = tokenizer.compile()
+        options["encode_special_tokens"] = not rule["special_tokens"]
+    else:
+        tokenizer.encode_special_tokens = not rule["special_tokens"]
+    return tokenizer.token_to_id("<bos>"), [i for text in texts for i in tokenizer.encode(text, **options).ids]
+
+
+def encode_with_sentencepiece(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]:
     from sentencepiece import SentencePieceProcessor
 
     pieces = SentencePieceProcessor(model_proto=file)
@@ -79,6 +89,7 @@ def encode(texts: list[str], file: bytes, rule: Recipe) -> tuple[int, list[int]]
 
 
 def tokenize(text: str, file: bytes, rule: Recipe) -> list[int]:
+    encode = encode_with_tokenizers if file.lstrip().startswith(b"{") else encode_with_sentencepiece
     bos, ids = encode([text, "\n"] if rule["newline"] == "separate" else [text], file, rule)
     start = [bos] if rule.get("bos", True) else []
     excess = max(0, len(start) + len(ids) - rule["max_tokens"])
@@ -98,16 +109,16 @@ def letterbox(picture: Image.Image, rule: Recipe) -> NDArray[np.float32]:
             share = (at % 1)[:, None, None]
             pixels = ((1 - share) * pixels[at.astype(int)] + share * pixels[np.ceil(at).astype(int)]).swapaxes(0, 1)
     top, left = ((size - side) // (2 if rule["alignment"] == "center" else 1) for side in (height, width))
-    canvas = np.full((1, 3, size, size), (rule["padding"] + 1) / 2, np.float32)
-    canvas[0, :, top : top + height, left : left + width] = pixels.transpose(2, 0, 1)
+    canvas = np.full((3, size, size), (rule["padding"] + 1) / 2, np.float32)
+    canvas[:, top : top + height, left : left + width] = pixels.transpose(2, 0, 1)
     return canvas
 
 
-def prepare(session: Any, task: str, joints: list[float], pictures: dict[str, Image.Image]) -> dict[str, NDArray[Any]]:
-    """The session's inputs for one observation, with fresh noise."""
-    metadata = session.get_modelmeta().custom_metadata_map
+def prepare(
+    metadata: dict[str, str], shapes: dict[str, list[int]], task: str, joints: list[float], pictures: dict[str, Any]
+) -> Arrays:
+    """The inputs for one observation, with fresh noise. `shapes` has each input's, without the batch's axis."""
     recipe = json.loads(metadata["pirun.recipe"])
-    shapes = {port.name: port.shape for port in session.get_inputs() + session.get_overridable_initializers()}
     if recipe["robot"] != "plain":
         raise ValueError(f"this example lacks the conversion for {recipe['robot']}")
 
@@ -118,34 +129,123 @@ def prepare(session: Any, task: str, joints: list[float], pictures: dict[str, Im
         state[len(joints) :] = 0
     text = prompt_for(task, state, len(joints), recipe["prompt"])
     ids = tokenize(text, base64.b64decode(metadata["pirun.tokenizer"]), recipe["prompt"])
-    room = shapes["lang_tokens"][1]
+    (room,) = shapes["lang_tokens"]
     if len(ids) > room:
         raise ValueError(f"the prompt has {len(ids)} tokens, but the export has room for {room}")
 
-    feed: dict[str, NDArray[Any]] = {
-        "lang_tokens": np.array([ids + [0] * (room - len(ids))], np.int64),
-        "lang_masks": np.arange(room)[None] < len(ids),
-        "noise": np.random.default_rng().standard_normal(shapes["noise"], np.float32),
-        "image_masks": np.zeros(shapes["image_masks"], bool),
-    }
-    if "delay" in [port.name for port in session.get_inputs()]:  # --require-inputs; zeros turn real-time chunking off
-        unused = shapes.keys() & {"action_prefix", "delay", "prefix_weights", "max_guidance"}
-        feed |= {name: np.zeros(shapes[name], np.int64 if name == "delay" else np.float32) for name in unused}
-    for name, values in (("state", state), ("robot_state", raw)):
-        if name in shapes:
-            feed[name] = values[None, : shapes[name][1]].astype(np.float32)
     slots = {key: i for i, camera in enumerate(recipe["cameras"]) for key in [camera["name"], *camera["aliases"]]}
-    feed |= {f"image{i}": np.zeros(shapes[f"image{i}"], np.float32) for i in slots.values()}
-    for key in pictures.keys() - recipe["ignored_cameras"]:
-        feed[f"image{slots[key]}"] = letterbox(pictures[key].convert("RGB"), recipe["images"])
-        feed["image_masks"][0, slots[key]] = True
-    return feed
+    if unknown := pictures.keys() - slots.keys() - set(recipe["ignored_cameras"]):
+        raise ValueError(f"there is no camera {unknown.pop()}; the policy has {', '.join(slots)}")
+    given = {slots[key]: pictures[key] for key in pictures.keys() - recipe["ignored_cameras"]}
+    present = np.array([slot in given for slot in range(len(recipe["cameras"]))])
+    if "image_masks" not in shapes and not present.all():
+        raise ValueError("a camera is missing, but the export has no image_masks")
+
+    feed: Arrays = {
+        "lang_tokens": np.array(ids + [0] * (room - len(ids)), np.int64),
+        "lang_masks": np.arange(room) < len(ids),
+        "noise": np.random.default_rng().standard_normal(shapes["noise"], np.float32),
+        "image_masks": present,
+        "state": state.astype(np.float32),
+        "robot_state": raw[: sum(part["width"] for part in rule["parts"])].astype(np.float32),
+        # Zeros turn real-time chunking off.
+        "action_prefix": np.zeros(shapes["noise"], np.float32),
+        "delay": np.zeros((), np.int64),
+        "prefix_weights": np.zeros(recipe["actions"]["horizon"], np.float32),
+        "max_guidance": np.array(recipe["sampling"]["rtc_guidance"], np.float32),
+    }
+    for slot in range(len(present)):
+        blank = np.zeros(shapes[f"image{slot}"], np.float32)
+        feed[f"image{slot}"] = letterbox(given[slot].convert("RGB"), recipe["images"]) if present[slot] else blank
+    return {name: values[None] for name, values in feed.items() if name in shapes}
 
 
-def open_session(path: str) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3  # it would warn about each optional input
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+# ---- One graph, in either runtime. A size that is not fixed is None. ----
+
+
+class OnnxRuntimeGraph:
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        import onnxruntime
+
+        self.session = onnxruntime.InferenceSession(path, **{"providers": ["CPUExecutionProvider"], **settings})
+        self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
+        self.inputs = {
+            port.name: [size if isinstance(size, int) else None for size in port.shape]
+            for port in self.session.get_inputs() + self.session.get_overridable_initializers()
+        }
+
+    def run(self, feed: Arrays) -> Arrays:
+        results = self.session.run(None, {name: feed[name] for name in self.inputs})
+        return {port.name: values for port, values in zip(self.session.get_outputs(), results, strict=True)}
+
+
+class OpenVinoGraph:
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        import openvino
+
+        core = openvino.Core()
+        model = core.read_model(path)
+        noted = model.get_rt_info()["framework"] if model.has_rt_info("framework") else {}
+        self.metadata: dict[str, str] = {key: noted[key].astype(str) for key in noted.keys()}  # noqa: SIM118
+        self.inputs = {
+            port.any_name: [size.get_length() if size.is_static else None for size in port.partial_shape]
+            for port in model.inputs
+        }
+        # OpenVINO keeps a float32 copy of each 16-bit weight, unless its cast has this mark, which ONNX cannot carry.
+        for node in model.get_ops():
+            if node.get_type_name() == "Convert" and node.input_value(0).get_node().get_type_name() == "Constant":
+                node.get_rt_info()["decompression_0"] = ""
+        self.compiled = core.compile_model(model, "CPU", settings)
+
+    def run(self, feed: Arrays) -> Arrays:
+        results = self.compiled({name: feed[name] for name in self.inputs})
+        return {port.any_name: values for port, values in results.items()}
+
+
+RUNTIMES = {"onnxruntime": OnnxRuntimeGraph, "openvino": OpenVinoGraph}
+
+
+# ---- A whole or split export ----
+
+
+class Export:
+    def __init__(self, path: str | Path, runtime: str = "onnxruntime", **settings: Any) -> None:
+        """`settings` go to the runtime."""
+        path = Path(path)
+        self.graph: Any = RUNTIMES[runtime](path, settings)
+        if "pirun.export" not in self.graph.metadata:
+            raise ValueError(f"{path} is no export of pirun's; of a split one, name the file without .step")
+        if json.loads(self.graph.metadata["pirun.export"])["format"] < 2 and runtime == "openvino":
+            raise ValueError(f"{path} has format 1, for which OpenVINO gives wrong actions; export it again")
+        self.recipe = json.loads(self.graph.metadata["pirun.recipe"])
+        self.step_graph: Any = None
+        if "pirun.pair" in self.graph.metadata:
+            self.step_graph = RUNTIMES[runtime](path.with_suffix(".step" + path.suffix), settings)
+            if self.step_graph.metadata.get("pirun.pair") != self.graph.metadata["pirun.pair"]:
+                raise ValueError(f"the step graph beside {path} is of another export")
+        self.inputs = self.graph.inputs | (self.step_graph.inputs if self.step_graph else {})
+
+    def prepare(self, task: str, joints: list[float], pictures: dict[str, Any]) -> Arrays:
+        """For a fixed batch, each place gets the one observation."""
+        shapes = {name: shape[1:] for name, shape in self.inputs.items()}
+        feed = prepare(self.graph.metadata, shapes, task, joints, pictures)
+        return {name: values.repeat(self.inputs[name][0] or 1, axis=0) for name, values in feed.items()}
+
+    def run(self, feed: Arrays, steps: int | None = None) -> Arrays:
+        """Gives `actions` and `normalized_actions`. Only a split export can take another number of steps."""
+        if not self.step_graph:
+            if steps is not None:
+                raise ValueError("the number of steps is fixed in a whole export; export it with --split")
+            return dict(self.graph.run(feed))
+        steps = self.recipe["sampling"]["steps"] if steps is None else steps
+        most = json.loads(self.graph.metadata["pirun.export"])["max_steps"]
+        if not 1 <= steps <= most:
+            raise ValueError(f"the export can take 1 to {most} steps")
+        feed = feed | self.graph.run(feed) | {"steps": np.array([steps], np.int64)}
+        for step in range(steps):
+            results: Arrays = self.step_graph.run(feed | {"step": np.array([step], np.int64)})
+            feed["noise"] = results["normalized_actions"]
+        return results
 
 
 def main() -> None:
@@ -155,15 +255,16 @@ def main() -> None:
     parser.add_argument("--state", required=True, metavar="V,V,...", help="in robot units")
     parser.add_argument("--image", action="append", required=True, metavar="KEY=FILE")
     parser.add_argument("--noise", metavar="FILE.npy")
+    parser.add_argument("--steps", type=int, help="for a split export; by default the policy's own")
+    parser.add_argument("--runtime", choices=RUNTIMES, default="onnxruntime")
     args = parser.parse_args()
 
-    session = open_session(args.model)
-    pictures: dict[str, Image.Image] = {key: Image.open(file) for key, file in (i.split("=", 1) for i in args.image)}
-    feed = prepare(session, args.task, [float(value) for value in args.state.split(",")], pictures)
+    export = Export(args.model, args.runtime)
+    pictures = {key: Image.open(file) for key, file in (pair.split("=", 1) for pair in args.image)}
+    feed = export.prepare(args.task, [float(value) for value in args.state.split(",")], pictures)
     if args.noise:
-        feed["noise"] = np.load(args.noise).astype(np.float32).reshape(feed["noise"].shape)
-    (actions,) = session.run(["actions"], feed)
-    print(json.dumps(actions[0].tolist()))
+        feed["noise"][:] = np.load(args.noise)
+    print(json.dumps(export.run(feed, args.steps)["actions"][0].tolist()))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ static void print_ports(const char *title, const cJSON *ports)
         text sizes = {""};
         const cJSON *shape = value_at(port, "shape");
         cJSON_ArrayForEach (size, shape)
-            text_list(&sizes, text_format("%.0f", number_at(size, "")).s);
+            text_list(&sizes, cJSON_IsNull(size) ? "any" : text_format("%.0f", number_at(size, "")).s);
         say("  %-20s %-8s [%s]%s\n", string_at(port, "name"), string_at(port, "type"), sizes.s,
             is_true_at(port, "optional") ? ", optional" : "");
     }
@@ -19,6 +19,11 @@ static void print_ports(const char *title, const cJSON *ports)
 
 void print_onnx_ports(const cJSON *onnx)
 {
-    print_ports("ONNX inputs", value_at(onnx, "inputs"));
-    print_ports("ONNX outputs", value_at(onnx, "outputs"));
+    const cJSON *step = value_at(onnx, "step");
+    print_ports(step ? "The prefix graph's inputs" : "ONNX inputs", value_at(onnx, "inputs"));
+    print_ports(step ? "Its output" : "ONNX outputs", value_at(onnx, "outputs"));
+    if (!step)
+        return;
+    print_ports("The step graph's inputs", value_at(step, "inputs"));
+    print_ports("Its outputs", value_at(step, "outputs"));
 }

@@ -12,8 +12,12 @@ static const flag_group content_flags = {
         {"cameras", "KEY,KEY|all", "the cameras that get an input (default: all that the policy was trained with)"},
         {"max-tokens", "N", "the padded prompt's length (default: the policy's); a shorter one is faster"},
         {"rtc-mode", "MODE", "the real-time chunking that the file can do: guided, trained or all"},
-        {"require-inputs", NULL,
-         "make no input optional, for OpenVINO, TensorRT and Core ML, which may fix its default"},
+        {"require-inputs", NULL, "the same as --rtc-mode with the policy's default mode"},
+        {"inputs", "NAME,NAME",
+         "the inputs to keep beside those that are needed: all (the default), opentau, none, or names"},
+        {"weights", "TYPE", "how the matrices are stored: f32 (the default), f16 or bf16"},
+        {"split", NULL, "write a prefix graph, and a graph of one flow step as FILE.step.onnx"},
+        {"batch", "N|dynamic", "the observations in each call (default: 1)"},
         {"external-data", NULL, "put the weights in a second file even if they fit in 2 GB"},
         {0},
     },
@@ -38,11 +42,18 @@ static bool set_content(const arguments *args, pirun_options *options, pirun_err
     return true;
 }
 
+static void print_file(const cJSON *file)
+{
+    text data = list_at(file, "data_files");
+    say("Wrote %s%s%s: %s\n", string_at(file, "output"), data.s[0] ? " and " : "", data.s,
+        size_text(number_at(file, "bytes")).s);
+}
+
 static void print_summary(const cJSON *summary)
 {
-    text data = list_at(summary, "data_files");
-    say("Wrote %s%s%s: %s in %.1f s\n", string_at(summary, "output"), data.s[0] ? " and " : "", data.s,
-        size_text(number_at(summary, "bytes")).s, number_at(summary, "seconds"));
+    print_file(summary);
+    if (value_at(summary, "step"))
+        print_file(value_at(summary, "step"));
     say("Cameras, from image0 on: %s\n", list_at(summary, "cameras").s);
     print_onnx_ports(summary);
 }
@@ -75,9 +86,10 @@ const command export_command = {
     .name = "export",
     .summary = "Write a policy as an ONNX model",
     .details =
-        "The model holds the network and all flow steps in float32, with the recipe and the tokenizer, and works\n"
-        "as MODEL in the other commands. Past 2 GB its weights go into a second file; keep the two together.\n\n"
-        "  pirun export my-checkpoint --output exported/policy.onnx\n",
+        "The model holds the network, the recipe and the tokenizer, and works as MODEL in the other commands. Past\n"
+        "2 GB its weights go into a second file; keep the files together.\n\n"
+        "  pirun export my-checkpoint --output exported/policy.onnx\n"
+        "  pirun export my-checkpoint --output exported/policy.onnx --split --weights bf16     # for OpenVINO\n",
     .takes_model = true,
     .groups = {&output_flags, &content_flags, &loading_flags},
     .run = run_export,

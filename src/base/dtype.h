@@ -59,16 +59,26 @@ static inline uint16_t bf16_from_float(float value)
     return (uint16_t)(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-/* Rounds to bfloat16, or cuts to float16, which only made-up weights need. */
+/* The same. What is too large becomes infinity. */
+static inline uint16_t f16_from_float(float value)
+{
+    uint32_t sign = bits_from_float(value) >> 16 & 0x8000, bits = bits_from_float(value) & 0x7FFFFFFF;
+    float size = float_from_bits(bits);
+    if (!(size < 65520))
+        return (uint16_t)(sign | (size == size ? 0x7C00 : 0x7E00));
+    if (size < 0x1p-14F) /* beside 0.5, a float32's last bit is worth that of a subnormal float16 */
+        return (uint16_t)(sign | (bits_from_float(size + 0.5F) - bits_from_float(0.5F)));
+    bits -= 112U << 23; /* the difference of the exponents' biases */
+    return (uint16_t)(sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13);
+}
+
 static inline void dtype_store(dtype type, void *array, size_t index, float value)
 {
     if (type == DTYPE_F32) {
         memcpy((char *)array + 4 * index, &value, sizeof value);
         return;
     }
-    uint32_t bits = bits_from_float(value * 0x1p-112F); /* float16's exponent, in float32's place */
-    uint16_t half =
-        type == DTYPE_BF16 ? bf16_from_float(value) : (uint16_t)((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
+    uint16_t half = type == DTYPE_BF16 ? bf16_from_float(value) : f16_from_float(value);
     memcpy((char *)array + 2 * index, &half, sizeof half);
 }
 

@@ -57,7 +57,7 @@ int count_layers(const tensor_set *weights, const char *prefix);
 
 /* ---- inputs.c ---- */
 
-/* An input of one of the kinds that come straight from the request, up to INPUT_GUIDANCE. */
+/* An input of one of the kinds up to INPUT_SCHEDULE, which need no more description. */
 node *declare_input(builder *b, input_kind kind);
 
 node *declare_positions(builder *b, const char *name, extent before, extent rows);

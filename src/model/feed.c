@@ -78,6 +78,8 @@ static void feed_input(const layout_turn *t, const network_inputs *from, float *
     case INPUT_POSITIONS: count_from(into, turn_rows(t, t->input->before), rows); break;
     case INPUT_MASK: fill(into, rows, 1); break; /* nothing absent is fed */
     case INPUT_LAYOUT: t->input->write(t, into); break;
+    case INPUT_TIME:
+    case INPUT_SCHEDULE: break; /* only an export has a single step */
     }
 }
 

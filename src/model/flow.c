@@ -25,21 +25,26 @@ bool flow_check_width(int width, pirun_error *err)
            fail(err, PIRUN_BAD_FILE, "the expert's width of %d cannot hold the time's sines and cosines", width);
 }
 
+void model_embed_time(const recipe_sampling *sampling, double t, int width, float *into)
+{
+    int half = width / 2;
+    for (int i = 0; i < half; i++) {
+        double period = sampling->min_period * pow(sampling->max_period / sampling->min_period, i / (half - 1.0));
+        into[i] = (float)sin(2 * PI * t / period);
+        into[half + i] = (float)cos(2 * PI * t / period);
+    }
+}
+
 node *flow_time_embeddings(builder *b, int width)
 {
     graph *g = b->g;
     const recipe_sampling *sampling = &b->model->recipe->sampling;
-    int rows = 1 + sampling->steps, half = width / 2;
+    int rows = b->model->single_step ? 1 : 1 + sampling->steps;
     float *table = graph_alloc(g, (size_t)rows * (size_t)width, sizeof *table);
-    for (int row = 0; table && row < rows; row++) {
-        double t = row == 0 ? 0 : model_time(sampling, row - 1);
-        for (int i = 0; i < half; i++) {
-            double period = sampling->min_period * pow(sampling->max_period / sampling->min_period, i / (half - 1.0));
-            table[(size_t)row * (size_t)width + (size_t)i] = (float)sin(2 * PI * t / period);
-            table[(size_t)row * (size_t)width + (size_t)(half + i)] = (float)cos(2 * PI * t / period);
-        }
-    }
-    return graph_constant(g, "time_embedding", rows, width, table);
+    for (int row = 0; table && row < rows; row++)
+        model_embed_time(sampling, row == 0 ? 0 : model_time(sampling, row - 1), width, table + (size_t)row * width);
+    node *known = graph_constant(g, "time_embedding", rows, width, table);
+    return b->model->single_step ? graph_concat(g, known, declare_input(b, INPUT_TIME)) : known;
 }
 
 /* The first layer reads [row, time], so its second half gives a bias for the first. */
@@ -70,11 +75,26 @@ typedef struct {
     const recipe_sampling *sampling;
     node *free, *held;         /* NULL unless the policy was trained with an action prefix */
     node *away, *pull, *gains; /* for guidance; `away` is minus the previous chunk */
+    node *schedule;            /* NULL unless there is a single step */
 } flow;
 
 static node *scaled(graph *g, node *x, float factor)
 {
     return graph_mul(g, x, graph_filled(g, x->cols, factor));
+}
+
+static node *scale_by_negative_time(const flow *f, int step, node *v)
+{
+    if (f->schedule)
+        return graph_mul(f->g, v, graph_slice_cols(f->g, f->schedule, 0, v->cols));
+    return scaled(f->g, v, -model_time(f->sampling, step));
+}
+
+static node *scale_by_step_length(const flow *f, node *v)
+{
+    if (f->schedule)
+        return graph_mul(f->g, v, graph_slice_cols(f->g, f->schedule, v->cols, v->cols));
+    return scaled(f->g, v, (float)(-1.0 / f->sampling->steps));
 }
 
 static void declare_chunking(builder *b, flow *f)
@@ -102,7 +122,7 @@ static step_time time_at(const flow *f, int step)
 static node *guide(const flow *f, int step, node *x, node *v)
 {
     graph *g = f->g;
-    node *end = graph_add(g, x, scaled(g, v, -model_time(f->sampling, step)));
+    node *end = graph_add(g, x, scale_by_negative_time(f, step, v));
     node *miss = graph_mul(g, graph_add(g, end, f->away), f->pull);
     node *gain = graph_slice_cols(g, f->gains, step * x->cols, x->cols);
     return graph_add(g, v, graph_mul(g, miss, gain));
@@ -118,12 +138,12 @@ node *flow_sample(builder *b, velocity_fn *velocity, void *user)
     flow f = {b->g, &b->model->recipe->sampling};
     node *x = declare_input(b, INPUT_NOISE);
     declare_chunking(b, &f);
+    f.schedule = b->model->single_step ? declare_input(b, INPUT_SCHEDULE) : NULL;
     x = hold_prefix(&f, x);
-    float dt = (float)(-1.0 / f.sampling->steps);
-    for (int step = 0; step < f.sampling->steps && !f.g->failed; step++) {
+    for (int step = 0; step < model_unrolled_steps(b->model) && !f.g->failed; step++) {
         node *v = velocity(user, time_at(&f, step), x);
         v = guide(&f, step, x, v);
-        x = hold_prefix(&f, graph_add(f.g, x, scaled(f.g, v, dt)));
+        x = hold_prefix(&f, graph_add(f.g, x, scale_by_step_length(&f, v)));
     }
     return x;
 }

@@ -36,7 +36,9 @@ node *declare_input(builder *b, input_kind kind)
         [INPUT_PREVIOUS] = {kind, "previous", chunk, width},
         [INPUT_FREE] = {kind, "free", chunk, width},
         [INPUT_PULL] = {kind, "pull", chunk, width},
-        [INPUT_GUIDANCE] = {kind, "guidance", chunk, r->sampling.steps * width},
+        [INPUT_GUIDANCE] = {kind, "guidance", chunk, model_unrolled_steps(b->model) * width},
+        [INPUT_TIME] = {kind, "time", {.fixed = 1}, shape->towers[TOWER_EXPERT].width},
+        [INPUT_SCHEDULE] = {kind, "schedule", {.fixed = 1}, 2 * width},
     };
     return declare(b, inputs[kind]);
 }

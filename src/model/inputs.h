@@ -14,7 +14,8 @@ enum {
     MODEL_REQUESTS = GRAPH_BATCH
 };
 
-/* With H for the horizon and W for the padded width of an action, one request has: */
+/* With H for the horizon and W for the padded width of an action, one request has the following. The flow's own
+ * inputs must stay together, from INPUT_NOISE to INPUT_SCHEDULE. */
 typedef enum {
     INPUT_PATCHES,   /* [patches of each frame, 3 x patch x patch], row-major; each in (channel, y, x) order */
     INPUT_TOKENS,    /* [tokens, 1] */
@@ -25,10 +26,18 @@ typedef enum {
     INPUT_FREE,      /* [H, W]: 0 in the rows that the previous chunk fixes, else 1 */
     INPUT_PULL,      /* [H, W]: each row's weight in guided chunking */
     INPUT_GUIDANCE,  /* [H, steps x W]: each step's gain in it */
+    INPUT_TIME,      /* [1, expert's width]: the embedding of a single step's time, for all requests */
+    INPUT_SCHEDULE,  /* [1, 2 x W]: minus that time in each of W columns, and then the step's length in each */
     INPUT_POSITIONS, /* [rows, 1]: the places of some rows in the sequence, which is images, then text, then the rest */
     INPUT_MASK,      /* [rows, 1]: 0 hides one of the sequence's first rows; only with fixed shapes */
     INPUT_LAYOUT     /* indices or segments that follow from the variables alone; with fixed shapes it is a constant */
 } input_kind;
+
+/* Whether it belongs to the flow, and not to the observation. */
+static inline bool input_is_of_flow(input_kind kind)
+{
+    return kind >= INPUT_NOISE && kind <= INPUT_SCHEDULE;
+}
 
 enum { MODEL_MAX_INPUTS = 24, MODEL_MAX_JOINED = 8 };
 

@@ -53,8 +53,16 @@ typedef struct model {
      * padding is then masked. */
     int padded_tokens;
 
+    /* With fixed shapes, the graph may take a single flow step, whose time is an input. */
+    bool single_step;
+
     model_inputs inputs; /* of the graph that was last built */
 } model;
+
+static inline int model_unrolled_steps(const model *m)
+{
+    return m->single_step ? 1 : m->recipe->sampling.steps;
+}
 
 /* Fails on any tensor that is missing, misshapen or left over. The graph borrows the weights. */
 bool model_build(model *m, graph *g, pirun_error *err);
@@ -64,6 +72,9 @@ void model_add_variables(const model *m, int cameras, int tokens, int past_count
 
 /* The flow time at a step, from 1 down. */
 float model_time(const recipe_sampling *sampling, int step);
+
+/* Writes the `width` sines and cosines that stand for time `t`. */
+void model_embed_time(const recipe_sampling *sampling, double t, int width, float *into);
 
 /* The gain of guided chunking at a step, before the caller's limit. */
 double model_guidance_gain(const recipe_sampling *sampling, int step);

@@ -41,7 +41,7 @@ static bool read_port(const parser *p, bytes declaration, onnx_port *ports, int 
     bytes type = content_of(content_of(declaration, PORT_TYPE), TYPE_TENSOR), shape = content_of(type, TYPE_SHAPE);
     onnx_port *port = &ports[(*count)++];
     port->name = arena_format(p->memory, p->err, "%s", text_of(content_of(declaration, PORT_NAME)).s);
-    port->type = (onnx_type)MIN(wire_field_or(type, TYPE_ELEMENT, 0).value, ONNX_BOOL + 1);
+    port->type = (onnx_type)MIN(wire_field_or(type, TYPE_ELEMENT, 0).value, ONNX_BFLOAT16 + 1);
     for (wire_field f; wire_next(&shape, &f);) {
         if (f.number != SHAPE_DIM)
             continue;
@@ -119,6 +119,7 @@ static bool read_metadata(const parser *p, bytes entry)
     bytes *kept = spells(key, EXPORT_ABOUT)       ? &p->out->about
                   : spells(key, EXPORT_RECIPE)    ? &p->out->recipe
                   : spells(key, EXPORT_TOKENIZER) ? &p->out->tokenizer
+                  : spells(key, EXPORT_PAIR)      ? &p->out->pair
                                                   : NULL;
     char *copy = kept ? arena_alloc(p->memory, value.size + 1, 1, p->err) : NULL;
     if (copy)
@@ -177,12 +178,22 @@ const onnx_port *onnx_outline_port(const onnx_outline *outline, const char *name
     return NULL;
 }
 
+bool onnx_outlines_pair(const onnx_outline *a, const onnx_outline *b)
+{
+    return a->pair.data && b->pair.data && text_equal(a->pair.data, b->pair.data);
+}
+
 text onnx_port_text(const onnx_port *port)
 {
     text sizes = {""};
     for (int axis = 0; axis < port->shape.rank; axis++)
         text_list(&sizes, port->shape.dims[axis] ? text_format("%" PRId64, port->shape.dims[axis]).s : "any");
     return text_format("%s [%s]", onnx_type_name(port->type), sizes.s);
+}
+
+static cJSON *describe_size(int64_t size)
+{
+    return size == ONNX_ANY ? cJSON_CreateNull() : cJSON_CreateNumber((double)size);
 }
 
 static void describe_ports(const onnx_port *ports, int count, cJSON *list)
@@ -193,7 +204,7 @@ static void describe_ports(const onnx_port *ports, int count, cJSON *list)
         cJSON_AddStringToObject(item, "type", onnx_type_name(port->type));
         cJSON *shape = cJSON_AddArrayToObject(item, "shape");
         for (int axis = 0; shape && axis < port->shape.rank; axis++)
-            cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)port->shape.dims[axis]));
+            cJSON_AddItemToArray(shape, describe_size(port->shape.dims[axis]));
         cJSON_AddBoolToObject(item, "optional", port->optional);
     }
 }

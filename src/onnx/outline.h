@@ -12,12 +12,12 @@ typedef struct {
 } onnx_data_file;
 
 typedef struct {
-    onnx_port inputs[OUTLINE_MAX_PORTS], outputs[OUTLINE_MAX_PORTS]; /* a size that is not fixed reads as 0 */
+    onnx_port inputs[OUTLINE_MAX_PORTS], outputs[OUTLINE_MAX_PORTS]; /* a size that is not fixed is ONNX_ANY */
     int input_count, output_count;
     onnx_data_file *data_files;
     int data_file_count;
-    bytes about, recipe, tokenizer; /* pirun's metadata; `data` is NULL for what is absent */
-    size_t size;                    /* of the model and its data files, if it was read from a path */
+    bytes about, recipe, tokenizer, pair; /* pirun's metadata; `data` is NULL for what is absent */
+    size_t size;                          /* of the model and its data files, if it was read from a path */
 } onnx_outline;
 
 /* The result lives as long as the arena. */
@@ -28,6 +28,9 @@ bool onnx_outline_read(const char *path, arena *memory, onnx_outline *outline, p
 
 /* The input or output of this name, or NULL. */
 const onnx_port *onnx_outline_port(const onnx_outline *outline, const char *name);
+
+/* Whether they are the two files of one split export. */
+bool onnx_outlines_pair(const onnx_outline *a, const onnx_outline *b);
 
 /* "float32 [1, 50, 32]" */
 text onnx_port_text(const onnx_port *port);

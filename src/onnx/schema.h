@@ -17,11 +17,18 @@ enum { KIND_FLOAT = 1, KIND_INT, KIND_INTS = 7 };
 enum { STORED_DIMS = 1, STORED_TYPE, STORED_NAME = 8, STORED_RAW, STORED_EXTERNAL = 13, STORED_LOCATION };
 enum { LOCATION_EXTERNAL = 1 };
 enum { PORT_NAME = 1, PORT_TYPE };
-enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1, DIM_VALUE = 1 };
+enum { TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1, DIM_VALUE = 1, DIM_NAME = 2 };
 
-typedef enum { ONNX_FLOAT = 1, ONNX_INT32 = 6, ONNX_INT64 = 7, ONNX_BOOL = 9 } onnx_type;
+typedef enum {
+    ONNX_FLOAT = 1,
+    ONNX_INT32 = 6,
+    ONNX_INT64 = 7,
+    ONNX_BOOL = 9,
+    ONNX_FLOAT16 = 10,
+    ONNX_BFLOAT16 = 16
+} onnx_type;
 
-enum { ONNX_MAX_RANK = 4 };
+enum { ONNX_MAX_RANK = 4, ONNX_ANY = 0 /* the size of a port's axis that is not fixed */ };
 
 typedef struct {
     int rank;
@@ -32,7 +39,7 @@ typedef struct {
 
 static inline size_t onnx_bytes(onnx_type type, onnx_shape shape)
 {
-    size_t size = type == ONNX_BOOL ? 1 : type == ONNX_INT64 ? 8 : 4;
+    size_t size = type == ONNX_BOOL ? 1 : type == ONNX_INT64 ? 8 : type >= ONNX_FLOAT16 ? 2 : 4;
     for (int axis = 0; axis < shape.rank; axis++)
         size *= (size_t)shape.dims[axis];
     return size;
@@ -43,7 +50,7 @@ typedef struct {
     const char *name;
     onnx_type type;
     onnx_shape shape;
-    bool optional; /* an initializer of its name is its default */
+    bool optional; /* an initializer of its name is its default; pirun reads such ports, but writes none */
 } onnx_port;
 
 static inline const char *onnx_type_name(onnx_type type)

@@ -147,6 +147,9 @@ static void prepare(const pirun_context *c, slot *s)
         return;
     guard_begin(&s->guard, &request);
     s->inputs = observation_prepare(s->observation, &request, err);
+    const runner *r = c->policy->runner;
+    if (s->inputs && r->accepts && !r->accepts(r, s->inputs, err))
+        s->inputs = NULL;
 }
 
 /* `group` has prepared slots, as many as the runner takes at once. Returns the seconds spent on finishing them. */

@@ -35,13 +35,21 @@ static bool add_file(const char *path, uint64_t *hash, pirun_error *err)
 }
 
 /* The model's own file names its data files, so a copy under another name differs there. */
-static bool add_export(const onnx_source *source, uint64_t *hash, pirun_error *err)
+static bool add_graph(const onnx_source_file *source, uint64_t *hash, pirun_error *err)
 {
     const onnx_outline *outline = &source->outline;
     for (int i = 0; i < outline->data_file_count; i++)
         if (!add_file(path_join(path_parent(source->path).s, outline->data_files[i].name).s, hash, err))
             return false;
     return outline->data_file_count > 0 || add_file(source->path, hash, err);
+}
+
+static bool add_export(const onnx_source *source, uint64_t *hash, pirun_error *err)
+{
+    for (int i = 0; i < source->file_count; i++)
+        if (!add_graph(&source->files[i], hash, err))
+            return false;
+    return true;
 }
 
 /* Which file format the tokenizer has does not matter, so it goes by what it makes of a text. */

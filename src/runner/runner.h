@@ -24,6 +24,9 @@ struct runner {
     /* One caller's state. */
     void *(*open_session)(const runner *self, arena *memory, pirun_error *err);
 
+    /* Refuses a request that `run` could not honour, so that it fails alone. May be NULL. */
+    bool (*accepts)(const runner *self, const network_inputs *inputs, pirun_error *err);
+
     /* Returns the normalised chunks of `count` requests, one after another, dense and owned by the session. It may say
      * how its time divides into stages. */
     const float *(*run)(void *session, const network_inputs *const *inputs, int count, stage_times *times,

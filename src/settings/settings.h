@@ -16,9 +16,9 @@ struct pirun_options {
     int max_batch; /* 0 if it is not set; read it with options_max_batch */
     bool strict, time_stages;
     const char *provider, *provider_option, *onnxruntime; /* provider_option has a line for each time it was set */
-    const char *export_cameras, *export_rtc_mode;
+    const char *export_cameras, *export_rtc_mode, *export_inputs, *export_weights, *export_batch;
     int export_max_tokens;
-    bool export_require_inputs, export_external_data;
+    bool export_require_inputs, export_external_data, export_split;
     option_choice *compile_options;
     int compile_option_count;
     logger log;

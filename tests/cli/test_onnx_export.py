@@ -30,7 +30,7 @@ from harness import (
     find_case,
 )
 from harness.checkpoints import with_continuous_state
-from harness.exports import actions_of, metadata_of, recipe_of, recorded_feed
+from harness.exports import actions_of, example_feed, metadata_of, recipe_of, recorded_feed
 from PIL import Image
 
 import onnx
@@ -38,14 +38,8 @@ from onnx import TensorProto, numpy_helper
 
 PI05 = find_case("lerobot-pi05/native")
 OPENTAU = find_case("opentau-pi05/native")
+THEIRS = FIXTURES / "opentau-pi05/onnx/model.onnx"
 KINDS = pytest.mark.parametrize("case", [case for case in cases("*/native") if not case.has_memory], ids=str)
-
-
-def example_feed(session, case):
-    state = case.data["state"]
-    joints = [value for part in state.values() for value in part] if isinstance(state, dict) else state
-    pictures = {key: Image.open(case.folder / file) for key, file in case.data["images"].items()}
-    return run_onnx.prepare(session, case.data["prompt"], joints, pictures) | {"noise": case.array("noise")[None]}
 
 
 def export_flags(case, output, *flags):
@@ -74,18 +68,23 @@ def test_the_graph_is_valid_and_portable(exports, case):
         assert len(kind.shape.dim) <= 4 and all(dim.dim_value > 0 for dim in kind.shape.dim)
 
     used = {name for node in graph.node for name in node.input}
-    stored = [tensor for tensor in graph.initializer if tensor.name not in {port.name for port in graph.input}]
+    stored = graph.initializer
+    assert not {tensor.name for tensor in stored} & {port.name for port in graph.input}, "an input is optional"
     assert {tensor.name for tensor in graph.initializer} <= used
     assert max(collections.Counter((t.data_type, *t.dims, t.raw_data) for t in stored).values()) == 1
-    assert all(np.abs(numpy_helper.to_array(tensor)).max() <= np.finfo(np.float16).max for tensor in stored)
+    assert not any((np.abs(numpy_helper.to_array(tensor)) > np.finfo(np.float16).max).any() for tensor in stored)
 
 
+@pytest.mark.parametrize("flags", [[], ["--split", "--batch=3"]], ids=["whole", "split"])
 @KINDS
-def test_the_manual_has_the_inputs_and_outputs(exports, case):
-    model = onnx.load(exports(case))
+def test_the_manual_has_the_inputs_and_outputs(exports, case, flags):
+    path = exports(case, *flags)
+    model = onnx.load(path)
+    graphs = [model.graph, onnx.load(path.with_suffix(".step.onnx")).graph] if flags else [model.graph]
     recipe = recipe_of(model)
     actions = recipe["actions"]
     sizes = {
+        "B": 3 if flags else 1,
         "L": recipe["prompt"]["max_tokens"],
         "H": actions["horizon"],
         "D": actions["padded_width"],
@@ -97,31 +96,31 @@ def test_the_manual_has_the_inputs_and_outputs(exports, case):
     }
     present = {
         "always": True,
+        "by default": True,
         "state row": json.loads(metadata_of(model)["pirun.export"])["family"] in ("pi0", "SmolVLA"),
         "deltas": max(actions["delta_from"] or [-1]) >= 0,
-        "guided": True,  # unless it is left out by a flag
+        "split": bool(flags),
     }
+    if flags:
+        _, sizes["M"], sizes["N"] = (dim.dim_value for dim in model.graph.output[0].type.tensor_type.shape.dim)
     manual = (ROOT / "docs/onnx.md").read_text()
-    documented = []
-    for name, kind, shape, when, default in re.findall(
-        r"^\| `(\w+)` \| (\w+) \| \[(.*?)\] \| (.*?) \| (\w+) \|", manual, re.MULTILINE
-    ):
+    documented = set()
+    for name, kind, shape, when in re.findall(r"^\| `(\w+)` \| (\w+) \| \[(.*?)\] \| (.*?) \|", manual, re.MULTILINE):
         names = [f"image{i}" for i in range(sizes["C"])] if name == "image0" else [name]
-        dims = [sizes.get(size) or int(size) for size in shape.split(", ")]
-        documented += [(each, kind, dims, default) for each in names if present[when]]
+        if present[when]:
+            documented |= {
+                (each, kind, *(sizes.get(size) or int(size) for size in shape.split(", "))) for each in names
+            }
 
-    def describe(port, role):
+    def describe(port):
         kind = port.type.tensor_type
-        for tensor in model.graph.initializer:
-            if tensor.name == port.name:
-                (value,) = np.unique(numpy_helper.to_array(tensor))
-                role = "true" if value is np.True_ else f"{value:g}"
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
-        return port.name, dtype, [dim.dim_value for dim in kind.shape.dim], role
+        return port.name, dtype, *(dim.dim_value for dim in kind.shape.dim)
 
-    inputs, outputs = model.graph.input, model.graph.output
-    assert [describe(p, "required") for p in inputs] + [describe(p, "output") for p in outputs] == documented
-    assert set(re.findall(r"^\| `(pirun\.\w+)`", manual, re.MULTILINE)) == set(metadata_of(model))
+    assert {describe(port) for graph in graphs for port in [*graph.input, *graph.output]} == documented
+    assert [port.name for port in graphs[-1].output] == ["actions", "normalized_actions"]
+    keys = set(re.findall(r"^\| `(pirun\.\w+)`", manual, re.MULTILINE))
+    assert keys - (set() if flags else {"pirun.pair"}) == set(metadata_of(model))
 
 
 def test_it_carries_the_recipe_the_assumptions_and_the_tokenizer(pirun, exports):
@@ -129,7 +128,7 @@ def test_it_carries_the_recipe_the_assumptions_and_the_tokenizer(pirun, exports)
     description = pirun.json("inspect", OPENTAU.checkpoint, *OPENTAU.model_flags())
     about = json.loads(metadata_of(model)["pirun.export"])
     assert recipe_of(model) == description["recipe"]
-    assert (about["format"], len(about["assumptions"])) == (1, len(description["assumptions"]))
+    assert (about["format"], len(about["assumptions"])) == (2, len(description["assumptions"]))
     assert pirun.json("inspect", exports(OPENTAU))["assumptions"] == description["assumptions"]  # both with flags
     assert base64.b64decode(metadata_of(model)["pirun.tokenizer"], validate=True) == TOKENIZER_MODEL.read_bytes()
 
@@ -141,10 +140,10 @@ WITHOUT_CHUNKING = [case for case in CASES if not (case.chunking_flags() or case
 
 @pytest.mark.parametrize("case", [c for c in WITHOUT_CHUNKING if FULL or "resize" in c.name], ids=str)
 def test_the_example_gives_upstreams_actions(exports, case):
-    session = run_onnx.open_session(exports(case))
-    feed = example_feed(session, case)
+    export = run_onnx.Export(exports(case))
+    feed = example_feed(export, case)
     assert feed["lang_tokens"][feed["lang_masks"]].tolist() == case.data["token_ids"]
-    assert case.error(session.run(["actions"], feed)[0][0]) <= TOLERANCE
+    assert case.error(export.run(feed)["actions"][0]) <= TOLERANCE
 
 
 def test_the_example_runs_as_a_program(pirun, tmp_path):
@@ -154,9 +153,17 @@ def test_the_example_runs_as_a_program(pirun, tmp_path):
     assert PI05.error(json.loads(subprocess.check_output(command))) <= TOLERANCE
 
 
+def test_the_example_runs_an_export_of_format_1():
+    case = find_case("lerobot07-pi05-prefix/delay8-steps4")
+    export = run_onnx.Export(FIXTURES / "released/export-1.onnx")
+    feed = example_feed(export, case)
+    newer = run_onnx.Export(FIXTURES / "exports/format-2.onnx")
+    assert action_error(export.run(feed)["actions"][0], newer.run(example_feed(newer, case))["actions"][0]) <= TOLERANCE
+
+
 def test_actions_are_in_alohas_units(exports):
     case = find_case("openpi-pi0-aloha/native")
-    session = run_onnx.open_session(exports(case))
+    export = run_onnx.Export(exports(case, "--inputs=none"))
     recipe = recipe_of(onnx.load(exports(case)))
     ids, room = case.data["token_ids"], recipe["prompt"]["max_tokens"]
     (joints,) = case.data["state"].values() if isinstance(case.data["state"], dict) else [case.data["state"]]
@@ -173,36 +180,43 @@ def test_actions_are_in_alohas_units(exports):
     }
     for i, camera in enumerate(recipe["cameras"]):
         (file,) = (file for key, file in case.data["images"].items() if key.endswith(camera["name"]))
-        feed[f"image{i}"] = run_onnx.letterbox(Image.open(case.folder / file), recipe["images"])
-    assert case.error(session.run(["actions"], feed)[0][0]) <= TOLERANCE
+        feed[f"image{i}"] = run_onnx.letterbox(Image.open(case.folder / file), recipe["images"])[None]
+    assert case.error(export.run(feed)["actions"][0]) <= TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["plain", "delay"])
 def test_code_for_opentaus_exports_can_feed_ours(exports, name):
     feed, expected = recorded_feed(FIXTURES / "opentau-pi05/onnx", name)
     feed["action_prefix"][0, feed["delay"][0] :] = np.nan  # these rows are ignored
-    assert action_error(run_onnx.open_session(exports(OPENTAU)).run(None, feed)[0][0], expected) <= TOLERANCE
+    export = run_onnx.Export(exports(OPENTAU, "--inputs=opentau"))
+    assert list(export.inputs) == [port.name for port in onnx.load(THEIRS, load_external_data=False).graph.input]
+    assert action_error(export.run(feed)["actions"][0], expected) <= TOLERANCE
 
 
-def test_opentaus_deltas_are_added_only_when_the_state_is_given(pirun, tmp_path):
+def test_opentaus_deltas_are_added_unless_its_own_inputs_are_asked_for(pirun, tmp_path):
     checkpoint = Checkpoint.copy(OPENTAU.checkpoint, tmp_path / "copy")
     with checkpoint.edit_json("config.json") as config:
         config["delta_action_state_map"] = {"0": 2, "3": 0}
-    assert "robot_state" in pirun.succeeds("export", checkpoint, *OPENTAU.model_flags(), "--output=a.onnx").stderr
-    session = run_onnx.open_session(tmp_path / "a.onnx")
-    feed = example_feed(session, OPENTAU)
-    assert action_error(session.run(None, feed)[0][0], actions_of(pirun, checkpoint, *OPENTAU.flags())) <= TOLERANCE
-    del feed["robot_state"]
-    assert OPENTAU.error(session.run(None, feed)[0][0]) <= TOLERANCE
+    pirun.succeeds("export", checkpoint, *OPENTAU.model_flags(), "--output=a.onnx")
+    export = run_onnx.Export(tmp_path / "a.onnx")
+    feed = example_feed(export, OPENTAU)
+    native = actions_of(pirun, checkpoint, *OPENTAU.flags())
+    assert action_error(export.run(feed)["actions"][0], native) <= TOLERANCE
+
+    done = pirun.succeeds("export", checkpoint, *OPENTAU.model_flags(), "--output=b.onnx", "--inputs=opentau")
+    assert "without the input robot_state" in done.stderr
+    assert OPENTAU.error(run_onnx.Export(tmp_path / "b.onnx").run(feed)["actions"][0]) <= TOLERANCE
+    assert action_error(actions_of(pirun, "b.onnx", *OPENTAU.observation_flags()), native) <= TOLERANCE
 
 
-def test_a_delay_alone_guides_its_rows(pirun, exports, tmp_path):
-    session = run_onnx.open_session(exports(PI05))
-    feed = example_feed(session, PI05)
-    previous, normalized = session.run(None, feed | {"noise": -feed["noise"]})
+@pytest.mark.parametrize("flags", [[], ["--inputs=opentau"]], ids=str)
+def test_a_delay_alone_guides_its_rows(pirun, exports, tmp_path, flags):
+    export = run_onnx.Export(exports(PI05, *flags))
+    feed = example_feed(export, PI05)
+    previous, normalized = export.run(feed | {"noise": -feed["noise"]}).values()
     np.save(tmp_path / "previous.npy", previous[0])
     normalized[:, :, previous.shape[2] :] = 0
-    guided = session.run(None, feed | {"action_prefix": normalized, "delay": np.array([3])})[0][0]
+    guided = export.run(feed | {"action_prefix": normalized, "delay": np.array([3])})["actions"][0]
     flags = ["--previous=previous.npy", "--delay=3", "--rtc-schedule=zeros"]
     assert action_error(guided, actions_of(pirun, PI05.checkpoint, *PI05.flags(), *flags)) <= TOLERANCE
     assert PI05.error(guided) > 100 * TOLERANCE
@@ -211,12 +225,38 @@ def test_a_delay_alone_guides_its_rows(pirun, exports, tmp_path):
 # ---- Choices ----
 
 
-def test_required_inputs_have_no_defaults(pirun, exports):
-    path = exports(PI05, "--require-inputs")
-    session = run_onnx.open_session(path)
-    assert not session.get_overridable_initializers()
-    assert PI05.error(session.run(["actions"], example_feed(session, PI05))[0][0]) <= TOLERANCE
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        ("all", ["action_prefix", "delay", "image_masks", "prefix_weights", "max_guidance"]),
+        ("none", []),
+        ("OpenTau", ["action_prefix", "delay"]),
+        ("noise, image0, image_masks", ["image_masks"]),
+        ("prefix_weights", ["action_prefix", "delay", "prefix_weights", "max_guidance"]),
+    ],
+)
+def test_inputs_are_left_out_and_what_needs_them_is_refused(pirun, exports, names, kept):
+    path = exports(PI05, f"--inputs={names}")
+    needed = {"lang_tokens", "lang_masks", "noise", "image0", "image1"}
+    assert [port.name for port in onnx.load(path).graph.input if port.name not in needed] == kept
     assert PI05.error(actions_of(pirun, path, *PI05.observation_flags())) <= TOLERANCE
+    for name, needs, saying in [
+        ("missing-camera", "image_masks", "no image_masks"),
+        ("rtc-exp", "max_guidance", "guided"),
+    ]:
+        case = find_case(f"lerobot-pi05/{name}")
+        flags = [*case.observation_flags(), "--allow=missing-camera"]
+        if needs in kept:
+            assert case.error(actions_of(pirun, path, *flags)) <= TOLERANCE
+        else:
+            pirun.refuses("infer", path, *flags, saying=[saying, "pirun export"])
+
+
+def test_the_state_that_deltas_need_is_never_left_out(pirun, tmp_path):
+    case = find_case("lerobot-pi05-relative/native")
+    assert "robot_state is kept" in pirun.succeeds(*export_flags(case, "a.onnx", "--inputs=none")).stderr
+    export = run_onnx.Export(tmp_path / "a.onnx")
+    assert case.error(export.run(example_feed(export, case))["actions"][0]) <= TOLERANCE
 
 
 def test_a_shorter_prompt_changes_nothing_and_a_longer_one_is_refused(pirun, exports):
@@ -255,6 +295,13 @@ def test_spare_cameras_are_left_out_unless_asked_for(pirun, exports):
         (["--output=a.onnx", "--cameras=image"], "which the policy requires"),
         (["--output=a.onnx", "--max-tokens=2000"], "prompts end at"),
         (["--output=a.onnx", "--max-tokens=0"], "--max-tokens"),
+        (["--output=a.onnx", "--inputs=masks"], "--inputs takes"),
+        (["--output=a.onnx", "--inputs=image7"], "--inputs takes"),
+        (["--output=a.onnx", "--inputs=,"], "--inputs is empty"),
+        (["--output=a.onnx", "--inputs=opentau", "--rtc-mode=guided"], "leaves out prefix_weights"),
+        (["--output=a.onnx", "--weights=int8"], "--weights takes f32, f16 or bf16"),
+        (["--output=a.onnx", "--batch=0"], "--batch takes dynamic or a number"),
+        (["--output=a.onnx", "--batch=129"], "--batch takes dynamic or a number"),
     ],
 )
 def test_wrong_usage(pirun, tmp_path, flags, saying):

@@ -160,22 +160,38 @@ def test_providers_get_their_options_in_order(pirun, exports, with_providers):
     assert json.loads(done.stdout)["onnx"]["providers"] == [f"{n}ExecutionProvider" for n in ("CoreML", "CUDA", "CPU")]
 
 
-def test_the_default_is_the_best_provider_that_works(pirun, exports, with_providers):
+@pytest.fixture
+def with_defaults(exports, tmp_path):
+    """An export whose inputs have defaults, as those of format 1 may."""
+    model = onnx.load(exports(PI05))
+    for port in model.graph.input:
+        if port.name in ("action_prefix", "delay", "image_masks", "prefix_weights", "max_guidance"):
+            kind = port.type.tensor_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+            default = np.full([dim.dim_value for dim in kind.shape.dim], port.name == "image_masks", dtype)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(default, port.name))
+    onnx.save(model, tmp_path / "defaults.onnx")
+    return tmp_path / "defaults.onnx"
+
+
+def test_the_default_is_the_best_provider_that_works(pirun, exports, with_defaults, with_providers):
     def chosen(model, **env):
         return pirun.json("inspect", model, env=with_providers | env)["device"]["name"]
 
     assert chosen(exports(PI05)) == "cuda"
-    assert chosen(exports(PI05, "--require-inputs"), MOCK_FAIL="CUDA") == "coreml"
-    assert chosen(exports(PI05), MOCK_FAIL="CUDA") == "cpu"
+    assert chosen(exports(PI05), MOCK_FAIL="CUDA") == "coreml"
+    assert chosen(with_defaults, MOCK_FAIL="CUDA") == "cpu"
 
 
 @pytest.mark.parametrize("name", ["missing-camera", "rtc-exp"])
-def test_optional_inputs_are_not_trusted_to_a_provider_that_compiles(pirun, exports, with_providers, name):
+def test_optional_inputs_are_not_trusted_to_a_provider_that_compiles(
+    pirun, exports, with_defaults, with_providers, name
+):
     """OpenVINO's takes their defaults, whatever it is given."""
     case = find_case(f"lerobot-pi05/{name}")
     flags = [*case.observation_flags(), "--provider=coreml", "--allow=missing-camera"]
-    pirun.refuses("infer", exports(case), *flags, env=with_providers, saying="--require-inputs")
-    assert case.error(actions_of(pirun, exports(case, "--require-inputs"), *flags, env=with_providers)) <= TOLERANCE
+    pirun.refuses("infer", with_defaults, *flags, env=with_providers, saying="with all inputs")
+    assert case.error(actions_of(pirun, exports(case), *flags, env=with_providers)) <= TOLERANCE
 
 
 def test_a_provider_that_fails_at_loading_falls_back(pirun, exports, with_providers):
@@ -218,7 +234,7 @@ def test_damaged_files_are_named(pirun, tmp_path):
 @pytest.mark.parametrize(
     ("key", "old", "new", "saying"),
     [
-        ("pirun.export", '"format": 1', '"format": 2', "update pirun"),
+        ("pirun.export", '"format": 2', '"format": 3', "update pirun"),
         ("pirun.export", None, None, "removed its metadata"),
         ("pirun.recipe", None, None, "has lost"),
         ("pirun.recipe", '"size": 224', '"size": 112', "image0 is float32 [1, 3, 224, 224]"),
@@ -234,8 +250,8 @@ def test_edited_metadata_is_checked(pirun, exports, tmp_path, key, old, new, say
     pirun.refuses("inspect", "a.onnx", saying=saying)
 
 
-def test_a_copy_without_the_optional_inputs_refuses_what_needs_them(pirun, exports, tmp_path):
-    model = onnx.load(exports(PI05))
+def test_a_copy_without_the_optional_inputs_refuses_what_needs_them(pirun, with_defaults, tmp_path):
+    model = onnx.load(with_defaults)
     for port in [p for p in model.graph.input if p.name in {tensor.name for tensor in model.graph.initializer}]:
         model.graph.input.remove(port)
     onnx.save(model, tmp_path / "a.onnx")

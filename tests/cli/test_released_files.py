@@ -16,3 +16,9 @@ def test_an_export(pirun):
     assert TRAINED.error(pirun.json("infer", export, *TRAINED.observation_flags())["actions"]) <= 3e-4
     assert pirun.json("inspect", export)["rtc_modes"] == ["trained"]
     pirun.refuses("infer", export, *GUIDED.observation_flags(), saying=["guided", "pirun export"])
+
+
+def test_a_split_export(pirun):
+    export = FIXTURES / "exports/format-2.onnx"
+    assert TRAINED.error(pirun.json("infer", export, *TRAINED.observation_flags())["actions"]) <= 3e-4
+    assert pirun.json("inspect", export)["rtc_modes"] == ["guided", "trained"]

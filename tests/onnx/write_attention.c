@@ -68,8 +68,9 @@ static bool write_model(const graph *g, const char *path, pirun_error *err)
     memset(&b, 0, sizeof b);
     onnx_begin(&b);
     const node *out = g->outputs[0];
-    onnx_output(&b, &(onnx_port){"y", ONNX_FLOAT, SHAPE(out->rows.fixed, out->cols)}, onnx_lower(&b, g, NULL, NULL));
-    bool ok = onnx_save(&b, path, false, &(logger){0}, err);
+    onnx_output(&b, &(onnx_port){"y", ONNX_FLOAT, SHAPE(out->rows.fixed, out->cols)},
+                (onnx_node){"Identity", {onnx_lower(&(lowering){&b, g}, out)}});
+    bool ok = onnx_save(&(onnx_file){&b, path}, 1, false, &(logger){0}, err);
     arena_free(&b.memory);
     return ok;
 }

@@ -5,6 +5,8 @@
 
 #include "support/parse.h"
 
+#include <math.h>
+
 TEST(base64_is_that_of_rfc_4648)
 {
     static const char *const encoded[] = {"", "Zg==", "Zm8=", "Zm9v", "Zm9vYg==", "Zm9vYmE=", "Zm9vYmFy"};
@@ -36,26 +38,39 @@ TEST(wire_fields_read_back_and_damage_is_left_over)
     assert_true(count == 2 && cut.size == 8);
 }
 
+TEST(float16_rounds_to_the_nearest_and_ties_to_even)
+{
+    for (uint16_t half = 0; half < 0x7BFF; half++) {
+        float value = float_from_f16(half), middle = (value + float_from_f16(half + 1)) / 2;
+        assert_int_equal(f16_from_float(-value), half | 0x8000);
+        assert_int_equal(f16_from_float(nextafterf(middle, 0)), half);
+        assert_int_equal(f16_from_float(middle), half + half % 2);
+        assert_int_equal(f16_from_float(nextafterf(middle, INFINITY)), half + 1);
+    }
+    assert_true(f16_from_float(65519) == 0x7BFF && f16_from_float(65520) == 0x7C00);
+    assert_true(isnan(float_from_f16(f16_from_float(NAN))));
+}
+
 TEST(a_saved_model_has_each_value_once_and_reads_back)
 {
     static onnx_builder b;
     static const float zeros[512], bias[512] = {1};
     onnx_begin(&b);
-    onnx_input(&b, &(onnx_port){"x", ONNX_FLOAT, SHAPE(1, 512), .optional = true}, zeros);
+    onnx_input(&b, &(onnx_port){"x", ONNX_FLOAT, SHAPE(ONNX_ANY, 512)});
     onnx_value sum = onnx_op(&b, "Add", "x", onnx_constant(&b, "bias", ONNX_FLOAT, SHAPE(512), bias));
     assert_ptr_equal(sum, onnx_op(&b, "Add", "x", onnx_constant(&b, "again", ONNX_FLOAT, SHAPE(512), bias)));
     assert_string_not_equal(onnx_constant(&b, "bias", ONNX_FLOAT, SHAPE(512), zeros), "bias");
     assert_int_equal(b.weight_count, 2);
-    onnx_output(&b, &(onnx_port){"y", ONNX_FLOAT, SHAPE(2, 256)}, sum);
+    onnx_output(&b, &(onnx_port){"y", ONNX_FLOAT, SHAPE(ONNX_ANY, 512)}, (onnx_node){"Neg", {sum}});
     onnx_metadata(&b, EXPORT_ABOUT, "{}");
 
     text path = path_join(scratch_folder().s, "a.onnx");
     onnx_outline outline;
-    assert_ok(onnx_save(&b, path.s, true, &(logger){0}, &err));
+    assert_ok(onnx_save(&(onnx_file){&b, path.s}, 1, true, &(logger){0}, &err));
     arena_free(&b.memory);
     assert_ok(onnx_outline_read(path.s, &memory, &outline, &err));
-    assert_true(outline.input_count == 1 && outline.inputs[0].optional && !outline.recipe.data);
-    assert_string_equal(onnx_port_text(onnx_outline_port(&outline, "y")).s, "float32 [2, 256]");
+    assert_true(outline.input_count == 1 && !outline.inputs[0].optional && !outline.recipe.data);
+    assert_string_equal(onnx_port_text(onnx_outline_port(&outline, "y")).s, "float32 [any, 512]");
     assert_string_equal(outline.about.data, "{}");
     assert_true(outline.data_file_count == 1 && outline.data_files[0].size == 4096 + sizeof zeros);
 }
@@ -77,6 +92,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(base64_is_that_of_rfc_4648),
         cmocka_unit_test(wire_fields_read_back_and_damage_is_left_over),
+        cmocka_unit_test(float16_rounds_to_the_nearest_and_ties_to_even),
         cmocka_unit_test(a_saved_model_has_each_value_once_and_reads_back),
         cmocka_unit_test(weights_outside_the_folder_are_refused),
     };

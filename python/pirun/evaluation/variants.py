@@ -60,7 +60,7 @@ def _choices(job: Job, setting: str, compared: list[str]) -> list[Any]:
 
 
 def _default_batch(description: Mapping[str, Any]) -> int:
-    """One request already keeps a CPU busy, and an export runs a batch's requests in turn."""
+    """One request already keeps a CPU busy, and an export's batch is usually 1."""
     if "onnx" in description or description["device"]["name"] == "cpu":
         return 1
     return int(max(1, min(GPU_BATCH, GPU_BATCH_BYTES // description["memory"]["context_bytes"])))

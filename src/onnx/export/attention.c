@@ -1,13 +1,21 @@
 /* Query heads that share a K/V head are stacked as further rows, so keys and values are never repeated. Neighbouring
- * segments that are alike, such as cameras, go through together. No tensor has more than four axes. */
+ * segments that are alike, such as cameras, go through together. No tensor has more than four axes.
+ *
+ * The shapes also keep clear of two faults in the attention that OpenVINO 2026.5 fuses in bfloat16:
+ * - Where it takes in the transposition of heads and rows, it is wrong if there are as many of each. So the products
+ *   have three axes, and a Reshape stands between them and the Transpose.
+ * - It reads past the end of a mask that is broadcast over the rows. So masks are added in four axes, which it does not
+ *   fuse.
+ */
 #include "onnx/export/attention.h"
 
 #include "graph/segment.h"
 
 #include <math.h>
 
-/* Added to the score of a hidden key. Its weight becomes 0, and the sum still fits float16, even twice over. */
-#define HIDDEN_SCORE (-30000.0F)
+/* Added to the score of a hidden key, whose weight then becomes 0. It is exact in both 16-bit types, and fits float16
+ * even twice over. */
+#define HIDDEN_SCORE (-16384.0F)
 
 /* Segments that are alike, and follow one another in every operand. */
 typedef struct {
@@ -30,21 +38,14 @@ static int keys_of(const run *r)
     return r->first.past_keys + r->first.own_keys;
 }
 
-/* With one segment and one K/V head, the operands are plain matrices. */
-static bool is_flat(const run *r)
-{
-    return r->count == 1 && r->kv_heads == 1;
-}
-
-/* The run's rows of an operand, which has `each` for every segment: [count, each, kv_heads, width] unless it is flat.
- */
+/* The run's rows of an operand, which has `each` for every segment: [requests x segments, each, kv_heads, width]. */
 static onnx_value rows_in(const run *r, int slot, int first, int each)
 {
     onnx_value x = r->operands[slot];
-    if (r->count * each != rows_of(r, slot))
-        x = onnx_slice(r->b, x, 0, first, r->count * each);
-    int width = r->node->in[slot]->cols / r->kv_heads;
-    return is_flat(r) ? x : onnx_reshape(r->b, x, SHAPE(r->count, each, r->kv_heads, width));
+    int rows = rows_of(r, slot), cols = r->node->in[slot]->cols;
+    if (r->count * each != rows)
+        x = onnx_slice(r->b, onnx_by_request(r->b, x, rows, cols), 1, first, r->count * each);
+    return onnx_reshape(r->b, x, SHAPE(-1, each, r->kv_heads, cols / r->kv_heads));
 }
 
 static onnx_value past_and_own(const run *r, int past_slot, int own_slot)
@@ -53,35 +54,31 @@ static onnx_value past_and_own(const run *r, int past_slot, int own_slot)
     if (r->first.past_keys == 0)
         return own;
     onnx_value past = rows_in(r, past_slot, r->first.first_past, r->first.past_keys);
-    return onnx_concat(r->b, past, own, is_flat(r) ? 0 : 1);
+    return onnx_concat(r->b, past, own, 1);
 }
 
 /* Swaps rows and heads, either way. */
 static onnx_value swap_heads(const run *r, onnx_value x)
 {
-    return is_flat(r) ? x : onnx_transpose(r->b, x, SHAPE(0, 2, 1, 3));
+    return r->kv_heads == 1 ? x : onnx_transpose(r->b, x, SHAPE(0, 2, 1, 3));
 }
 
-/* Reshapes the last two axes, after swap_heads. */
-static onnx_value regroup(const run *r, onnx_value x, int rows, int cols)
+/* A matrix for each K/V head of each segment of each request. */
+static onnx_value by_head(const run *r, onnx_value x, int rows)
 {
-    if (r->group == 1)
-        return x;
-    return onnx_reshape(r->b, x, is_flat(r) ? SHAPE(rows, cols) : SHAPE(r->count, r->kv_heads, rows, cols));
+    return onnx_reshape(r->b, swap_heads(r, x), SHAPE(-1, rows, r->head_size));
 }
 
-/* [1, keys]. The mask covers only the leading keys. */
+/* [requests, 1, 1, keys]. The mask covers only the leading keys. */
 static onnx_value mask_scores(const run *r)
 {
     onnx_builder *b = r->b;
     int keys = keys_of(r), covered = rows_of(r, ATTENTION_MASK);
-    onnx_value shown = onnx_reshape(b, r->operands[ATTENTION_MASK], SHAPE(1, covered));
-    onnx_value hidden = onnx_op(b, "Sub", onnx_scalar(b, 1), shown);
-    onnx_value scores = onnx_op(b, "Mul", hidden, onnx_scalar(b, HIDDEN_SCORE));
-    if (keys <= covered)
-        return keys == covered ? scores : onnx_slice(b, scores, 1, 0, keys);
-    const float *zeros = onnx_alloc(b, (size_t)(keys - covered), sizeof *zeros);
-    return zeros ? onnx_concat(b, scores, onnx_constant(b, NULL, ONNX_FLOAT, SHAPE(1, keys - covered), zeros), 1) : "";
+    onnx_value shown = onnx_reshape(b, r->operands[ATTENTION_MASK], SHAPE(-1, 1, 1, covered));
+    /* Not (1 - shown) * HIDDEN_SCORE. OpenVINO multiplies that out, and rounds only one of the two terms. */
+    onnx_value is_shown = onnx_op(b, "Greater", shown, onnx_scalar(b, 0.5F));
+    onnx_value scores = onnx_op(b, "Where", is_shown, onnx_scalar(b, 0), onnx_scalar(b, HIDDEN_SCORE));
+    return keys < covered ? onnx_slice(b, scores, 3, 0, keys) : onnx_pad(b, scores, 4, 3, 0, keys - covered);
 }
 
 /* [stacked queries, keys] */
@@ -97,26 +94,37 @@ static onnx_value causal_scores(const run *r)
     return onnx_constant(r->b, "causal_scores", ONNX_FLOAT, SHAPE(rows, keys), scores);
 }
 
-static onnx_value attend(const run *r)
+static onnx_value weights_from(const run *r, onnx_value scores)
 {
     onnx_builder *b = r->b;
-    int queries = r->first.queries;
-    onnx_value q = swap_heads(r, rows_in(r, ATTENTION_Q, r->first.first_query, queries));
-    q = regroup(r, q, queries * r->group, r->head_size);
-    onnx_value k = past_and_own(r, ATTENTION_PAST_K, ATTENTION_K);
-    k = onnx_transpose(b, k, is_flat(r) ? SHAPE(1, 0) : SHAPE(0, 2, 3, 1));
-    onnx_value v = swap_heads(r, past_and_own(r, ATTENTION_PAST_V, ATTENTION_V));
-
-    q = onnx_op(b, "Mul", q, onnx_scalar(b, 1 / sqrtf((float)r->head_size)));
-    onnx_value scores = onnx_op(b, "MatMul", q, k);
+    if (!r->operands[ATTENTION_MASK] && !r->node->attr.causal)
+        return onnx_op(b, "Softmax", scores);
+    int rows = r->first.queries * r->group, keys = keys_of(r);
+    scores = onnx_reshape(b, scores, SHAPE(-1, (int64_t)r->count * r->kv_heads, rows, keys));
     if (r->operands[ATTENTION_MASK])
         scores = onnx_op(b, "Add", scores, mask_scores(r));
     if (r->node->attr.causal)
         scores = onnx_op(b, "Add", scores, causal_scores(r));
-    onnx_value mixed = onnx_op(b, "MatMul", onnx_op(b, "Softmax", scores), v);
+    return onnx_reshape(b, onnx_op(b, "Softmax", scores), SHAPE(-1, rows, keys));
+}
 
-    mixed = swap_heads(r, regroup(r, mixed, queries, r->group * r->head_size));
-    return is_flat(r) ? mixed : onnx_reshape(b, mixed, SHAPE(r->count * queries, r->node->cols));
+/* [requests, the run's queries, cols] */
+static onnx_value attend(const run *r)
+{
+    onnx_builder *b = r->b;
+    int queries = r->first.queries, keys = keys_of(r);
+    onnx_value q = by_head(r, rows_in(r, ATTENTION_Q, r->first.first_query, queries), queries * r->group);
+    onnx_value k = by_head(r, past_and_own(r, ATTENTION_PAST_K, ATTENTION_K), keys);
+    onnx_value v = by_head(r, past_and_own(r, ATTENTION_PAST_V, ATTENTION_V), keys);
+
+    q = onnx_op(b, "Mul", q, onnx_scalar(b, 1 / sqrtf((float)r->head_size)));
+    onnx_value scores = onnx_op(b, "MatMul", q, onnx_transpose(b, k, SHAPE(0, 2, 1)));
+    onnx_value mixed = onnx_op(b, "MatMul", weights_from(r, scores), v);
+
+    if (r->kv_heads > 1)
+        mixed =
+            swap_heads(r, onnx_reshape(b, mixed, SHAPE(-1, r->kv_heads, queries, (int64_t)r->group * r->head_size)));
+    return onnx_by_request(b, mixed, r->count * queries, r->node->cols);
 }
 
 static segment segment_at(const node *table, int index)
@@ -146,7 +154,7 @@ onnx_value onnx_attention(onnx_builder *b, const node *n, const onnx_value *oper
         r.first = segment_at(table, index);
         r.count = count_alike(table, index);
         onnx_value rows = attend(&r);
-        all = all ? onnx_concat(b, all, rows, 0) : rows;
+        all = all ? onnx_concat(b, all, rows, 1) : rows;
     }
-    return all;
+    return onnx_flatten(b, all, n->cols);
 }

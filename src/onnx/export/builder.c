@@ -143,6 +143,40 @@ onnx_value onnx_transpose(onnx_builder *b, onnx_value x, onnx_shape order)
     return onnx_add(b, (onnx_node){"Transpose", {x}, "perm", .list = order});
 }
 
+onnx_value onnx_by_request(onnx_builder *b, onnx_value x, int rows, int cols)
+{
+    return onnx_reshape(b, x, SHAPE(-1, rows, cols));
+}
+
+onnx_value onnx_flatten(onnx_builder *b, onnx_value x, int cols)
+{
+    return onnx_reshape(b, x, SHAPE(-1, cols));
+}
+
+onnx_value onnx_pad(onnx_builder *b, onnx_value x, int rank, int axis, int before, int after)
+{
+    if (before == 0 && after == 0)
+        return x;
+    int64_t pads[2 * ONNX_MAX_RANK] = {0};
+    pads[axis] = before;
+    pads[rank + axis] = after;
+    return onnx_op(b, "Pad", x, onnx_constant(b, NULL, ONNX_INT64, SHAPE(2 * (int64_t)rank), pads));
+}
+
+onnx_value onnx_expand(onnx_builder *b, onnx_value x, onnx_shape shape)
+{
+    return onnx_op(b, "Expand", x, integers(b, shape));
+}
+
+onnx_value onnx_for_each_request(onnx_builder *b, onnx_value x)
+{
+    int64_t requests = b->batch->shape.dims[0];
+    if (requests != ONNX_ANY)
+        return onnx_expand(b, x, SHAPE(requests, 1, 1));
+    onnx_value given = onnx_slice(b, onnx_op(b, "Shape", b->batch->name), 0, 0, 1);
+    return onnx_op(b, "Expand", x, onnx_concat(b, given, integers(b, SHAPE(1, 1)), 0));
+}
+
 wire_message onnx_tensor_head(onnx_builder *b, const char *name, onnx_type type, onnx_shape shape)
 {
     wire_message head = onnx_message(b);
@@ -186,12 +220,21 @@ onnx_value onnx_constant(onnx_builder *b, const char *label, onnx_type type, onn
     if (!large)
         return *value = add_small(b, name, type, shape, data);
     *large = (tensor){name, .rank = 2, .shape = {1, (int)(size / sizeof(float))}, .memory = key.data + key.size - size};
-    return *value = add_weight(b, (onnx_weight){name, shape, .plain = large});
+    return *value = add_weight(b, (onnx_weight){name, shape, DTYPE_F32, .whole = large});
 }
 
 onnx_value onnx_scalar(onnx_builder *b, float value)
 {
     return onnx_constant(b, NULL, ONNX_FLOAT, (onnx_shape){0}, &value);
+}
+
+onnx_value onnx_series(onnx_builder *b, onnx_shape shape, int first, int step)
+{
+    size_t count = onnx_bytes(ONNX_INT32, shape) / sizeof(int32_t);
+    int32_t *values = onnx_alloc(b, count, sizeof *values);
+    for (size_t i = 0; values && i < count; i++)
+        values[i] = first + (int)i * step;
+    return values ? onnx_constant(b, NULL, ONNX_INT32, shape, values) : "";
 }
 
 static onnx_value weight_once(onnx_builder *b, const void *source, onnx_weight weight)
@@ -206,12 +249,17 @@ static onnx_value weight_once(onnx_builder *b, const void *source, onnx_weight w
 
 onnx_value onnx_matrix(onnx_builder *b, const matrix *m)
 {
-    return weight_once(b, m, (onnx_weight){m->parts[0]->name, SHAPE(m->cols, m->rows), .transposed = m});
+    return weight_once(b, m, (onnx_weight){m->parts[0]->name, SHAPE(m->rows, m->cols), b->weight_type, .view = m});
 }
 
 onnx_value onnx_table(onnx_builder *b, const tensor *t)
 {
-    return weight_once(b, t, (onnx_weight){t->name, SHAPE(tensor_rows(t), tensor_cols(t)), .plain = t});
+    return weight_once(b, t, (onnx_weight){t->name, SHAPE(tensor_rows(t), tensor_cols(t)), b->weight_type, .whole = t});
+}
+
+onnx_value onnx_widen(onnx_builder *b, onnx_value weights)
+{
+    return b->weight_type == DTYPE_F32 ? weights : onnx_cast(b, weights, ONNX_FLOAT);
 }
 
 static void declare(onnx_builder *b, int number, const onnx_port *port)
@@ -219,7 +267,10 @@ static void declare(onnx_builder *b, int number, const onnx_port *port)
     wire_message shape = onnx_message(b), tensor_type = shape, type = shape, declaration = shape;
     for (int axis = 0; axis < port->shape.rank; axis++) {
         wire_message dim = onnx_message(b);
-        wire_put_integer(&dim, DIM_VALUE, port->shape.dims[axis]);
+        if (port->shape.dims[axis] == ONNX_ANY)
+            wire_put_string(&dim, DIM_NAME, "batch");
+        else
+            wire_put_integer(&dim, DIM_VALUE, port->shape.dims[axis]);
         wire_put_message(&shape, SHAPE_DIM, &dim);
     }
     wire_put_integer(&tensor_type, TYPE_ELEMENT, port->type);
@@ -230,17 +281,21 @@ static void declare(onnx_builder *b, int number, const onnx_port *port)
     wire_put_message(&b->graph, number, &declaration);
 }
 
-void onnx_input(onnx_builder *b, const onnx_port *port, const void *fallback)
+void onnx_input(onnx_builder *b, const onnx_port *port)
 {
     declare(b, GRAPH_INPUT, port);
-    if (port->optional && !b->failed)
-        add_small(b, port->name, port->type, port->shape, fallback);
 }
 
-void onnx_output(onnx_builder *b, const onnx_port *port, onnx_value x)
+void onnx_declare_output(onnx_builder *b, const onnx_port *port)
 {
-    onnx_add(b, (onnx_node){"Reshape", {x, integers(b, port->shape)}, .name = port->name});
     declare(b, GRAPH_OUTPUT, port);
+}
+
+void onnx_output(onnx_builder *b, const onnx_port *port, onnx_node last)
+{
+    last.name = port->name;
+    onnx_add(b, last);
+    onnx_declare_output(b, port);
 }
 
 void onnx_put_entry(wire_message *into, int number, const char *key, const char *value)

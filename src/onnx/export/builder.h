@@ -11,13 +11,19 @@
 /* Values are known by their names. */
 typedef const char *onnx_value;
 
-/* A float32 initializer whose values are read only when the file is written. */
+/* An initializer whose values are read only when the file is written. */
 typedef struct {
     const char *name;
     onnx_shape shape;
-    const matrix *transposed; /* its values are these, */
-    const tensor *plain;      /* or else these */
+    dtype type;
+    const matrix *view;  /* its values are these, */
+    const tensor *whole; /* or else these */
 } onnx_weight;
+
+static inline onnx_type onnx_type_of(dtype type)
+{
+    return type == DTYPE_F32 ? ONNX_FLOAT : type == DTYPE_F16 ? ONNX_FLOAT16 : ONNX_BFLOAT16;
+}
 
 enum { ONNX_BUCKETS = 4096, ONNX_MAX_OPERANDS = 16 };
 
@@ -28,7 +34,9 @@ typedef struct {
     wire_message metadata; /* fields of the model */
     onnx_weight *weights;
     int weight_count, serial;
-    const char *stage; /* starts the names of new nodes */
+    dtype weight_type;      /* of matrices and tables; all else is float32 */
+    const onnx_port *batch; /* an input whose first axis counts the requests */
+    const char *stage;      /* starts the names of new nodes */
     struct onnx_entry *known[ONNX_BUCKETS];
     bool failed;
     pirun_error error;
@@ -67,18 +75,41 @@ onnx_value onnx_reshape(onnx_builder *b, onnx_value x, onnx_shape shape);
 onnx_value onnx_slice(onnx_builder *b, onnx_value x, int axis, int first, int count);
 onnx_value onnx_transpose(onnx_builder *b, onnx_value x, onnx_shape order);
 
+/* [rows, cols] for each request, one after another, as [requests, rows, cols]; and the way back. A value that all
+ * requests share counts as one request's. */
+onnx_value onnx_by_request(onnx_builder *b, onnx_value x, int rows, int cols);
+onnx_value onnx_flatten(onnx_builder *b, onnx_value x, int cols);
+
+/* Adds zeros before and after, along one axis of a value that has `rank`. */
+onnx_value onnx_pad(onnx_builder *b, onnx_value x, int rank, int axis, int before, int after);
+
+/* Repeats a shared value of two or three axes, to give [requests, rows, cols]. */
+onnx_value onnx_for_each_request(onnx_builder *b, onnx_value x);
+
+/* Broadcasts `x` against that shape. */
+onnx_value onnx_expand(onnx_builder *b, onnx_value x, onnx_shape shape);
+
 /* These copy the data. `label` may be NULL. */
 onnx_value onnx_constant(onnx_builder *b, const char *label, onnx_type type, onnx_shape shape, const void *data);
 onnx_value onnx_scalar(onnx_builder *b, float value);
 
-/* These borrow it. A matrix is stored as [inputs, outputs], as MatMul takes it. */
+/* first, first + step, ... as int32. */
+onnx_value onnx_series(onnx_builder *b, onnx_shape shape, int first, int step);
+
+/* These borrow it, and have the builder's weight_type. A matrix is [outputs, inputs]. */
 onnx_value onnx_matrix(onnx_builder *b, const matrix *m);
 onnx_value onnx_table(onnx_builder *b, const tensor *t);
 
-/* `fallback` is read only if the port is optional. */
-void onnx_input(onnx_builder *b, const onnx_port *port, const void *fallback);
+/* From that type to float32. */
+onnx_value onnx_widen(onnx_builder *b, onnx_value weights);
 
-/* Gives `x` the port's name and shape. */
-void onnx_output(onnx_builder *b, const onnx_port *port, onnx_value x);
+void onnx_input(onnx_builder *b, const onnx_port *port);
+
+/* `last` computes it, and takes the port's name. With a node more that does nothing, OpenVINO would list the output
+ * under the name of the one before. */
+void onnx_output(onnx_builder *b, const onnx_port *port, onnx_node last);
+
+/* For a value that has the port's name already. Callers get the outputs in the order in which they are declared. */
+void onnx_declare_output(onnx_builder *b, const onnx_port *port);
 
 void onnx_metadata(onnx_builder *b, const char *key, const char *value);

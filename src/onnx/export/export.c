@@ -1,130 +1,14 @@
 #include "onnx/export/export.h"
 
 #include "formats/base64.h"
+#include "onnx/export/choices.h"
 #include "onnx/export/network.h"
 #include "onnx/export/save.h"
+#include "onnx/export/schedule.h"
 #include "onnx/outline.h"
 
 #include <stdlib.h>
-
-/* ---- What goes in. Shapes are fixed, so an absent camera or an unused token costs as much as a real one. ---- */
-
-static bool name_cameras(const recipe *r, const char *names, bool *wanted, pirun_error *err)
-{
-    text list = text_format("%s", names), known = {""};
-    for (int slot = 0; slot < r->camera_count; slot++)
-        text_list(&known, r->cameras[slot].name);
-    if (!names[strspn(names, ",")])
-        return fail(err, PIRUN_BAD_ARGUMENT, "`export_cameras` is empty; the policy needs at least one camera");
-    char *rest = NULL;
-    for (const char *key = strtok_r(list.s, ",", &rest); key; key = strtok_r(NULL, ",", &rest)) {
-        int slot = 0;
-        key += strspn(key, " ");
-        while (slot < r->camera_count && !recipe_key_matches(r->cameras[slot].name, r->cameras[slot].aliases, key))
-            slot++;
-        if (slot == r->camera_count)
-            return fail(err, PIRUN_BAD_ARGUMENT, "there is no camera \"%s\"; give all, or some of %s", key, known.s);
-        wanted[slot] = true;
-    }
-    return true;
-}
-
-/* Leaving a slot out gives the same actions as masking it. */
-static bool choose_cameras(policy_parts *p, text *left_out, pirun_error *err)
-{
-    recipe *r = &p->checkpoint.recipe;
-    const char *names = p->options.export_cameras;
-    bool wanted[RECIPE_MAX_CAMERAS] = {false}, all = names && text_equal(names, "all"), only_spares = true;
-    if (names && !all && !name_cameras(r, names, wanted, err))
-        return false;
-    for (int slot = 0; slot < r->camera_count; slot++)
-        only_spares = only_spares && r->cameras[slot].spare;
-    int kept = 0;
-    for (int slot = 0; slot < r->camera_count; slot++) {
-        recipe_camera camera = r->cameras[slot];
-        if (all || wanted[slot] || (!names && (!camera.spare || camera.required || only_spares))) {
-            r->cameras[kept++] = camera;
-            continue;
-        }
-        if (camera.required)
-            return fail(err, PIRUN_BAD_ARGUMENT, "`export_cameras` leaves out %s, which the policy requires",
-                        camera.name);
-        text_list(left_out, camera.name);
-        text doubt = text_format("camera %s is left out, although the policy was trained with it", camera.name);
-        if (camera.spare)
-            log_info(&p->options.log,
-                     "camera %s is left out, as it was empty in training; `export_cameras=all` keeps it", camera.name);
-        else if (!guard_refuse_policy(p->guard, CHECK_MISSING_CAMERA, doubt.s, err))
-            return false;
-    }
-    r->camera_count = kept;
-    return true;
-}
-
-static bool name_rtc_modes(const char *names, bool *guided, bool *trained, pirun_error *err)
-{
-    bool all = text_find((const char *const[]){"all", NULL}, names) == 0;
-    int mode = PIRUN_RTC_GUIDED + text_find(RTC_MODE_NAMES, names);
-    *guided = all || mode == PIRUN_RTC_GUIDED;
-    *trained = all || mode == PIRUN_RTC_TRAINED;
-    return *guided || *trained ||
-           fail(err, PIRUN_BAD_ARGUMENT, "`export_rtc_mode` takes guided, trained or all, not \"%s\"", names);
-}
-
-/* Guidance takes two more inputs. Where every input must be given, the default leaves out an unused mode's. */
-static bool choose_rtc_modes(policy_parts *p, bool *guided, pirun_error *err)
-{
-    recipe_sampling *sampling = &p->checkpoint.recipe.sampling;
-    const char *names = p->options.export_rtc_mode;
-    bool trained = true;
-    *guided = sampling->rtc_mode == PIRUN_RTC_GUIDED || !p->options.export_require_inputs;
-    if (names && !name_rtc_modes(names, guided, &trained, err))
-        return false;
-    if (!*guided && sampling->max_delay == 0)
-        return fail(err, PIRUN_BAD_ARGUMENT,
-                    "`export_rtc_mode` is trained, but this policy was not trained with an action prefix; use guided");
-    if (!*guided && !names)
-        log_info(&p->options.log,
-                 "the inputs for guided real-time chunking are left out; `export_rtc_mode=all` keeps them");
-    if (!*guided)
-        sampling->rtc_mode = PIRUN_RTC_TRAINED;
-    if (!trained) {
-        sampling->rtc_mode = PIRUN_RTC_GUIDED;
-        sampling->max_delay = 0;
-    }
-    return true;
-}
-
-static bool build_graph(policy_parts *p, graph *g, pirun_error *err)
-{
-    int most = p->checkpoint.recipe.prompt.max_tokens, tokens = p->options.export_max_tokens;
-    if (tokens > most)
-        return fail(err, PIRUN_BAD_ARGUMENT, "`export_max_tokens` is %d, but the policy's prompts end at %d", tokens,
-                    most);
-    p->model.padded_tokens = tokens ? tokens : most;
-    if (!model_build(&p->model, g, err))
-        return fail_in(err, "%s", p->checkpoint.folder);
-    return graph_optimize_portable(g, &p->options.log, err);
-}
-
-static contract choose_contract(const policy_parts *p, bool guided)
-{
-    contract c = contract_for(&p->checkpoint.recipe, p->model.padded_tokens, p->model.shape.takes_state);
-    if (!guided)
-        c.ports[IN_PREFIX_WEIGHTS] = c.ports[IN_MAX_GUIDANCE] = (onnx_port){0};
-    /* Code written for OpenTau's exports gives no state, and adds it to the deltas itself. */
-    onnx_port *origin = &c.ports[IN_ROBOT_STATE];
-    origin->optional = p->checkpoint.has_own_exporter;
-    for (int i = 0; p->options.export_require_inputs && i < CONTRACT_PORTS; i++)
-        c.ports[i].optional = false;
-    const recipe_limits *limits = &p->checkpoint.recipe.limits;
-    if (limits->low.values || limits->high.values || limits->max_step.values)
-        log_warning(&p->options.log, "the recipe's limits hold only when pirun runs the export, not in its graph");
-    if (origin->name && origin->optional)
-        log_warning(&p->options.log, "unless the input robot_state is given, the output \"actions\" has deltas, as "
-                                     "OpenTau's export does; pirun itself always adds the state");
-    return c;
-}
+#include <unistd.h>
 
 /* ---- Metadata ---- */
 
@@ -138,14 +22,18 @@ static bool add_json(onnx_builder *b, const char *key, cJSON *json, pirun_error 
     return ok;
 }
 
-static cJSON *about(const policy_parts *p, const text *left_out)
+static cJSON *about(const policy_parts *p, const export_choices *choices)
 {
     const checkpoint *c = &p->checkpoint;
+    const text *left_out = &choices->cameras_left_out;
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "format", EXPORT_FORMAT);
     cJSON_AddStringToObject(json, "family", p->model.shape.name);
     cJSON_AddStringToObject(json, "framework", c->framework);
     cJSON_AddNumberToObject(json, "vocabulary", p->model.shape.vocabulary);
+    cJSON_AddStringToObject(json, "weights", dtype_name(choices->weights));
+    if (p->model.single_step)
+        cJSON_AddNumberToObject(json, "max_steps", schedule_most_steps(&c->recipe.sampling));
     cJSON *assumptions = cJSON_AddArrayToObject(json, "assumptions");
     for (int i = 0; assumptions && i < c->assumption_count; i++)
         cJSON_AddItemToArray(assumptions, cJSON_CreateString(c->assumptions[i]));
@@ -158,13 +46,13 @@ static cJSON *about(const policy_parts *p, const text *left_out)
     return json;
 }
 
-static bool add_metadata(const policy_parts *p, const text *left_out, onnx_builder *b, pirun_error *err)
+static bool add_metadata(const policy_parts *p, const export_choices *choices, onnx_builder *b, pirun_error *err)
 {
     bytes file;
     const char *encoded = file_read(p->checkpoint.tokenizer, JSON_FILE_LIMIT, &b->memory, &file, err)
                               ? base64_encode(file, &b->memory, err)
                               : NULL;
-    if (!encoded || !add_json(b, EXPORT_ABOUT, about(p, left_out), err) ||
+    if (!encoded || !add_json(b, EXPORT_ABOUT, about(p, choices), err) ||
         !add_json(b, EXPORT_RECIPE, recipe_to_json(&p->checkpoint.recipe, err), err))
         return false;
     onnx_metadata(b, EXPORT_TOKENIZER, encoded);
@@ -173,39 +61,110 @@ static bool add_metadata(const policy_parts *p, const text *left_out, onnx_build
 
 /* ---- The whole ---- */
 
+static bool build_graph(policy_parts *p, graph *g, pirun_error *err)
+{
+    if (!model_build(&p->model, g, err))
+        return fail_in(err, "%s", p->checkpoint.folder);
+    return graph_optimize_portable(g, &p->options.log, err);
+}
+
+static contract choose_contract(const policy_parts *p, const export_choices *choices, const network_plan *network)
+{
+    contract_sizes sizes = {choices->batch, p->model.padded_tokens, p->model.shape.takes_state, network->cache_rows,
+                            network->cache_cols};
+    contract c = contract_for(&p->checkpoint.recipe, sizes);
+    if (c.ports[IN_ROBOT_STATE].name && choices->leaves_out[IN_ROBOT_STATE])
+        log_warning(&p->options.log, "without the input robot_state, the output \"actions\" has deltas, as OpenTau's "
+                                     "export does; pirun itself always adds the state");
+    for (int i = 0; i < CONTRACT_PORTS; i++)
+        if (choices->leaves_out[i])
+            c.ports[i] = (onnx_port){0};
+
+    const recipe_limits *limits = &p->checkpoint.recipe.limits;
+    if (limits->low.values || limits->high.values || limits->max_step.values)
+        log_warning(&p->options.log, "the recipe's limits hold only when pirun runs the export, not in its graph");
+    return c;
+}
+
+static bool write_graphs(policy_parts *p, const export_choices *choices, const network_plan *network,
+                         const char *output, pirun_error *err)
+{
+    onnx_builder *builders = arena_alloc(&p->memory, SAVE_MAX_FILES, sizeof *builders, err);
+    if (!builders)
+        return false;
+    bool is_split = p->model.single_step;
+    int count = is_split ? 2 : 1;
+    text step_path = contract_step_path(output);
+    const onnx_file files[] = {{&builders[0], output}, {&builders[1], step_path.s}};
+    const export_graph parts[] = {is_split ? GRAPH_PREFIX : GRAPH_WHOLE, GRAPH_STEP};
+
+    contract c = choose_contract(p, choices, network);
+    for (int i = 0; i < count; i++) {
+        builders[i].weight_type = choices->weights;
+        onnx_begin(&builders[i]);
+        onnx_network(&builders[i], network, &c, parts[i]);
+    }
+    bool ok = add_metadata(p, choices, &builders[0], err) &&
+              onnx_save(files, count, p->options.export_external_data, &p->options.log, err);
+    for (int i = 0; i < count; i++)
+        arena_free(&builders[i].memory);
+    return ok;
+}
+
 static bool write_export(policy_parts *p, const char *output, pirun_error *err)
 {
     graph g = {0};
-    text left_out = {""};
-    onnx_builder *b = arena_alloc(&p->memory, 1, sizeof *b, err);
-    if (!b)
-        return false;
-    bool guided;
-    bool ok = choose_cameras(p, &left_out, err) && choose_rtc_modes(p, &guided, err) && build_graph(p, &g, err);
-    if (ok) {
-        contract c = choose_contract(p, guided);
-        onnx_begin(b);
-        onnx_network(b, &p->model, &g, &c);
-        ok = add_metadata(p, &left_out, b, err) &&
-             onnx_save(b, output, p->options.export_external_data, &p->options.log, err);
-    }
-    arena_free(&b->memory);
+    export_choices choices;
+    network_plan network;
+    bool ok = export_choose(p, &choices, err) && build_graph(p, &g, err) &&
+              onnx_plan_network(&p->model, &g, &network, err) && write_graphs(p, &choices, &network, output, err);
     graph_free(&g);
     return ok;
 }
 
-static bool summarize(policy_parts *p, const char *output, char **json, pirun_error *err)
+/* A step graph that belongs to the export at `output`, which a whole one would leave behind. It is zeroed if there is
+ * none. */
+static onnx_outline find_earlier_step_graph(policy_parts *p, const char *output)
+{
+    onnx_outline earlier, step_graph;
+    pirun_error unseen;
+    text path = contract_step_path(output);
+    bool found =
+        !p->options.export_split && is_file(path.s) && onnx_outline_read(output, &p->memory, &earlier, &unseen) &&
+        onnx_outline_read(path.s, &p->memory, &step_graph, &unseen) && onnx_outlines_pair(&earlier, &step_graph);
+    return found ? step_graph : (onnx_outline){0};
+}
+
+static void remove_step_graph(const char *output, const onnx_outline *step_graph)
+{
+    if (!step_graph->pair.data)
+        return;
+    unlink(contract_step_path(output).s);
+    for (int i = 0; i < step_graph->data_file_count; i++)
+        unlink(path_join(path_parent(output).s, step_graph->data_files[i].name).s);
+}
+
+static bool describe_file(policy_parts *p, const char *path, cJSON *into, pirun_error *err)
 {
     onnx_outline outline;
-    if (!onnx_outline_read(output, &p->memory, &outline, err))
+    if (!onnx_outline_read(path, &p->memory, &outline, err))
         return false;
+    cJSON_AddStringToObject(into, "output", path);
+    onnx_describe(&outline, into);
+    return true;
+}
+
+static bool summarize(policy_parts *p, const char *output, char **json, pirun_error *err)
+{
     cJSON *summary = cJSON_CreateObject();
-    cJSON_AddStringToObject(summary, "output", output);
     cJSON *cameras = cJSON_AddArrayToObject(summary, "cameras");
     for (int i = 0; cameras && i < p->checkpoint.recipe.camera_count; i++)
         cJSON_AddItemToArray(cameras, cJSON_CreateString(p->checkpoint.recipe.cameras[i].name));
-    onnx_describe(&outline, summary);
-    *json = json_print_and_delete(summary, err);
+    bool ok = describe_file(p, output, summary, err);
+    if (ok && p->model.single_step)
+        ok = describe_file(p, contract_step_path(output).s, cJSON_AddObjectToObject(summary, "step"), err);
+    *json = ok ? json_print(summary, err) : NULL;
+    cJSON_Delete(summary);
     return *json != NULL;
 }
 
@@ -215,5 +174,9 @@ bool onnx_export(policy_parts *p, const char *output, char **json, pirun_error *
         return fail(err, PIRUN_UNSUPPORTED,
                     "this policy has MEM, a memory of past observations, which an ONNX export has no inputs for; run "
                     "the checkpoint itself");
-    return write_export(p, output, err) && (!json || summarize(p, output, json, err));
+    onnx_outline leftover = find_earlier_step_graph(p, output);
+    if (!write_export(p, output, err))
+        return false;
+    remove_step_graph(output, &leftover);
+    return !json || summarize(p, output, json, err);
 }

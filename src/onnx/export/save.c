@@ -1,83 +1,93 @@
 #include "onnx/export/save.h"
 
 #include "base/platform.h"
+#include "onnx/contract.h"
 #include "onnx/export/staging.h"
+
+#include <inttypes.h>
+#include <math.h>
 
 #define LARGEST_MODEL ((size_t)2000000000) /* a little under protobuf's limit */
 #define PIECE_BYTES (8 * MIB)
 
-enum { STRIP = 64, TILE = 16 }; /* a transposition takes STRIP columns at a time, in tiles of TILE rows */
+typedef struct {
+    const logger *log;
+    size_t total, done; /* bytes of weights */
+} progress;
 
 typedef struct {
     onnx_builder *b;
-    const logger *log;
+    progress *progress;
     pirun_error *err;
     staging files;
     bool external;
-    size_t weight_bytes, written; /* the total, and the progress through it */
-    uint64_t hash;                /* of the weights so far */
+    size_t size;   /* roughly */
+    uint64_t hash; /* of the weights so far */
 } saver;
 
 static size_t size_of(const onnx_weight *w)
 {
-    return onnx_bytes(ONNX_FLOAT, w->shape);
+    return onnx_bytes(onnx_type_of(w->type), w->shape);
 }
 
 /* ---- Values ---- */
 
 /* By words, as hash_bytes would take longer than the disk. */
-static uint64_t hash_floats(uint64_t hash, const float *values, size_t count)
+static uint64_t hash_words(uint64_t hash, const char *data, size_t size)
 {
-    for (size_t i = 0; i + 2 <= count; i += 2) {
-        uint64_t word;
-        memcpy(&word, values + i, sizeof word);
+    uint64_t word;
+    for (; size >= sizeof word; data += sizeof word, size -= sizeof word) {
+        memcpy(&word, data, sizeof word);
         hash = ((hash << 27 | hash >> 37) ^ word) * 0x9E3779B97F4A7C15ULL;
     }
-    return hash_bytes(hash, values + count / 2 * 2, count % 2 * sizeof *values);
+    return hash_bytes(hash, data, size);
 }
 
-static bool put_floats(saver *s, const float *values, size_t count)
+/* In place. */
+static bool narrow(const onnx_weight *w, float *values, size_t count, pirun_error *err)
 {
-    s->hash = hash_floats(s->hash, values, count);
-    s->written += count * sizeof *values;
-    log_progress(s->log, "Exporting", 0.99 * (double)s->written / (double)s->weight_bytes);
-    return staging_write(&s->files, s->external ? &s->files.data : &s->files.model, values, count * sizeof *values,
-                         s->err);
-}
-
-static void transpose_strip(const matrix_reader *reader, int first_col, int cols, float *strip)
-{
-    const matrix *m = reader->matrix;
-    for (int first_row = 0; first_row < m->rows; first_row += TILE) {
-        float tile[TILE][STRIP], stored[STRIP];
-        int rows = MIN(TILE, m->rows - first_row);
-        for (int row = 0; row < rows; row++) {
-            matrix_read(reader, first_row + row, first_col, cols, stored);
-            dtype_widen(m->type, stored, (size_t)cols, tile[row]);
-        }
-        for (int col = 0; col < cols; col++)
-            for (int row = 0; row < rows; row++)
-                strip[(size_t)col * (size_t)m->rows + (size_t)(first_row + row)] = tile[row][col];
+    for (size_t i = 0; w->type != DTYPE_F32 && i < count; i++) {
+        float value = dtype_load(DTYPE_F32, values, i);
+        dtype_store(w->type, values, i, value);
+        if (!isfinite(dtype_load(w->type, values, i)))
+            return fail(err, PIRUN_UNSUPPORTED, "%s has the value %g, which does not fit in %s; %s", w->name, value,
+                        dtype_name(w->type),
+                        isfinite(value) ? "use `export_weights=bf16` or f32" : "the checkpoint is damaged");
     }
+    return true;
 }
 
-static bool put_transposed(saver *s, const matrix *m)
+/* Overwrites `values`. */
+static bool put_floats(saver *s, const onnx_weight *w, float *values, size_t count)
 {
-    size_t size = STRIP * (size_t)m->rows * sizeof(float);
-    float *strip = pages_alloc(size, s->err);
+    if (!narrow(w, values, count, s->err))
+        return false;
+    size_t size = count * dtype_size(w->type);
+    s->hash = hash_words(s->hash, (const char *)values, size);
+    s->progress->done += size;
+    log_progress(s->progress->log, "Exporting", 0.99 * (double)s->progress->done / (double)s->progress->total);
+    return staging_write(&s->files, s->external ? &s->files.data : &s->files.model, values, size, s->err);
+}
+
+static bool put_view(saver *s, const onnx_weight *w)
+{
+    const matrix *m = w->view;
+    size_t cols = (size_t)m->cols;
+    float *row = pages_alloc(2 * cols * sizeof *row, s->err);
     matrix_reader reader = {0};
-    bool ok = strip && matrix_open(m, &reader, s->err);
-    for (int col = 0; ok && col < m->cols; col += STRIP) {
-        int cols = MIN(STRIP, m->cols - col);
-        transpose_strip(&reader, col, cols, strip);
-        ok = put_floats(s, strip, (size_t)cols * (size_t)m->rows);
+    bool ok = row && matrix_open(m, &reader, s->err);
+    for (int index = 0; ok && index < m->rows; index++) {
+        void *stored = row + cols;
+        matrix_read(&reader, index, 0, m->cols, stored);
+        dtype_widen(m->type, stored, cols, row);
+        ok = put_floats(s, w, row, cols);
     }
     matrix_close(&reader);
-    pages_free(strip, size);
+    pages_free(row, 2 * cols * sizeof *row);
     return ok;
 }
 
-static bool put_whole(saver *s, const tensor *t)
+static bool put_tensor(saver *s, const onnx_weight *w, const tensor *t)
 {
     size_t count = tensor_count(t), most = MIN(count, PIECE_BYTES / sizeof(float));
     float *piece = pages_alloc(most * sizeof *piece, s->err);
@@ -85,7 +95,7 @@ static bool put_whole(saver *s, const tensor *t)
     bool ok = piece && tensor_open(t, &data, s->err);
     for (size_t at = 0; ok && at < count; at += most) {
         dtype_widen(t->type, (const char *)data.values + at * dtype_size(t->type), MIN(most, count - at), piece);
-        ok = put_floats(s, piece, MIN(most, count - at));
+        ok = put_floats(s, w, piece, MIN(most, count - at));
     }
     tensor_close(&data);
     pages_free(piece, most * sizeof *piece);
@@ -93,16 +103,17 @@ static bool put_whole(saver *s, const tensor *t)
 }
 
 /* The token table alone is gigabytes, so one that lies in a file is opened a few rows at a time. */
-static bool put_plain(saver *s, const tensor *t)
+static bool put_whole_tensor(saver *s, const onnx_weight *w)
 {
+    const tensor *t = w->whole;
     if (t->memory || t->compute)
-        return put_whole(s, t);
+        return put_tensor(s, w, t);
     size_t row_bytes = (size_t)tensor_cols(t) * dtype_size(t->type);
     tensor part = *t;
     for (int row = 0; row < tensor_rows(t); row += part.shape[0]) {
         part.shape[0] = MIN((int)CEIL_DIV(PIECE_BYTES, row_bytes), tensor_rows(t) - row);
         part.offset = t->offset + (size_t)row * row_bytes;
-        if (!put_whole(s, &part))
+        if (!put_tensor(s, w, &part))
             return false;
     }
     return true;
@@ -110,7 +121,7 @@ static bool put_plain(saver *s, const tensor *t)
 
 static bool put_weight(saver *s, const onnx_weight *w)
 {
-    return w->transposed ? put_transposed(s, w->transposed) : put_plain(s, w->plain);
+    return w->view ? put_view(s, w) : put_whole_tensor(s, w);
 }
 
 /* ---- The data file ---- */
@@ -144,7 +155,7 @@ static void refer_to_data(saver *s)
     size_t end = 0;
     for (const onnx_weight *w = s->b->weights; w < s->b->weights + s->b->weight_count; w++) {
         size_t offset = aligned_offset(end, w);
-        wire_message stored = onnx_tensor_head(s->b, w->name, ONNX_FLOAT, w->shape);
+        wire_message stored = onnx_tensor_head(s->b, w->name, onnx_type_of(w->type), w->shape);
         onnx_put_entry(&stored, STORED_EXTERNAL, "location", path_name(s->files.data_path.s));
         onnx_put_entry(&stored, STORED_EXTERNAL, "offset", text_format("%zu", offset).s);
         onnx_put_entry(&stored, STORED_EXTERNAL, "length", text_format("%zu", size_of(w)).s);
@@ -157,7 +168,7 @@ static void refer_to_data(saver *s)
 /* An initializer of the graph, up to its values. */
 static wire_message inline_head(onnx_builder *b, const onnx_weight *w)
 {
-    wire_message stored = onnx_tensor_head(b, w->name, ONNX_FLOAT, w->shape), field = onnx_message(b);
+    wire_message stored = onnx_tensor_head(b, w->name, onnx_type_of(w->type), w->shape), field = onnx_message(b);
     wire_put_length(&stored, STORED_RAW, size_of(w));
     wire_put_length(&field, GRAPH_INITIALIZER, stored.size + size_of(w));
     wire_put_raw(&field, stored.data, stored.size);
@@ -171,6 +182,7 @@ static bool put_message(saver *s, wire_message m)
     return onnx_ok(s->b, s->err) && staging_write(&s->files, &s->files.model, m.data, m.size, s->err);
 }
 
+/* All but the metadata. */
 static bool write_model(saver *s)
 {
     onnx_builder *b = s->b;
@@ -191,19 +203,65 @@ static bool write_model(saver *s)
     bool ok = put_message(s, head) && put_message(s, b->graph);
     for (int i = 0; ok && i < inline_count; i++)
         ok = put_message(s, inline_head(b, &b->weights[i])) && put_weight(s, &b->weights[i]);
-    return ok && put_message(s, b->metadata);
+    return ok;
 }
 
-bool onnx_save(onnx_builder *b, const char *path, bool external_data, const logger *log, pirun_error *err)
+/* ---- The files together ---- */
+
+static saver plan_file(onnx_file file, bool external_data, progress *p, pirun_error *err)
 {
-    saver s = {b, log, err, .files = {.path = path}, .hash = HASH_START};
-    for (int i = 0; i < b->weight_count; i++)
-        s.weight_bytes += size_of(&b->weights[i]);
-    size_t size = s.weight_bytes + b->graph.size + b->metadata.size;
-    s.external = b->weight_count > 0 && (external_data || size > LARGEST_MODEL);
-    bool ok = onnx_ok(b, err) && staging_open(&s.files, size, s.external, err) && (!s.external || write_data(&s)) &&
-              write_model(&s) && staging_commit(&s.files, err);
-    staging_close(&s.files);
+    saver s = {file.b, p, err, .files = {.path = file.path}, .hash = HASH_START};
+    for (int i = 0; i < s.b->weight_count; i++)
+        s.size += size_of(&s.b->weights[i]);
+    p->total += s.size;
+    s.size += s.b->graph.size + s.b->metadata.size;
+    s.external = s.b->weight_count > 0 && (external_data || s.size > LARGEST_MODEL);
+    return s;
+}
+
+static void mark_as_pair(saver *savers, int count)
+{
+    uint64_t hash = HASH_START;
+    for (const saver *s = savers; s < savers + count; s++) {
+        hash = hash_bytes(hash, &s->hash, sizeof s->hash);
+        hash = hash_bytes(hash, s->b->graph.data, s->b->graph.size);
+    }
+    for (int i = 0; i < count; i++)
+        onnx_metadata(savers[i].b, EXPORT_PAIR, text_format("%016" PRIx64, hash).s);
+}
+
+static bool write_files(saver *savers, int count, size_t size, pirun_error *err)
+{
+    saver *end = savers + count;
+    for (saver *s = savers; s < end; s++)
+        if (!onnx_ok(s->b, err) || !staging_open(&s->files, size, s->external, err))
+            return false;
+    for (saver *s = savers; s < end; s++)
+        if ((s->external && !write_data(s)) || !write_model(s))
+            return false;
+    if (count > 1)
+        mark_as_pair(savers, count);
+    for (saver *s = savers; s < end; s++)
+        if (!put_message(s, s->b->metadata) || !staging_flush(&s->files, err))
+            return false;
+    for (saver *s = savers; s < end; s++)
+        if (!staging_commit(&s->files, err))
+            return false;
+    return true;
+}
+
+bool onnx_save(const onnx_file *files, int count, bool external_data, const logger *log, pirun_error *err)
+{
+    progress p = {log};
+    saver savers[SAVE_MAX_FILES];
+    size_t size = 0;
+    for (int i = 0; i < count; i++) {
+        savers[i] = plan_file(files[i], external_data, &p, err);
+        size += savers[i].size;
+    }
+    bool ok = write_files(savers, count, size, err);
+    for (int i = 0; i < count; i++)
+        staging_close(&savers[i].files);
     log_progress(log, "Exporting", 1);
     return ok;
 }

@@ -1,8 +1,16 @@
+/* Writes assembled models, with one weight in memory at a time. */
 #pragma once
 
 #include "base/log.h"
 #include "onnx/export/builder.h"
 
-/* Writes the model, reading one weight at a time. The weights go into a file beside it if `external_data` is set, or
- * if the model would pass protobuf's limit of 2 GB. */
-bool onnx_save(onnx_builder *b, const char *path, bool external_data, const logger *log, pirun_error *err);
+enum { SAVE_MAX_FILES = 2 };
+
+typedef struct {
+    onnx_builder *b;
+    const char *path;
+} onnx_file;
+
+/* No file is replaced until all are written, and two get the same EXPORT_PAIR. Weights go into a data file beside their
+ * model past protobuf's limit of 2 GB, or always with `external_data`. */
+bool onnx_save(const onnx_file *files, int count, bool external_data, const logger *log, pirun_error *err);

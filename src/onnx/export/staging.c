@@ -139,10 +139,13 @@ static bool replace(staging *s, pirun_error *err)
     return false;
 }
 
+bool staging_flush(staging *s, pirun_error *err)
+{
+    return (flush_to_disk(&s->data) && flush_to_disk(&s->model)) || fail_writing(s, err);
+}
+
 bool staging_commit(staging *s, pirun_error *err)
 {
-    if (!flush_to_disk(&s->data) || !flush_to_disk(&s->model))
-        return fail_writing(s, err);
     int folder = lock_folder(s);
     bool ok = replace(s, err);
     if (ok && folder >= 0)

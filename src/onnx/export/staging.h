@@ -29,6 +29,9 @@ bool staging_write(const staging *s, const staged_file *file, const void *data, 
 /* Sets `data_path`. */
 void staging_name_data(staging *s, uint64_t hash);
 
+/* Waits for the disk, so that staging_commit has only the renames left to do. */
+bool staging_flush(staging *s, pirun_error *err);
+
 bool staging_commit(staging *s, pirun_error *err);
 
 /* Discards whatever was not committed. */

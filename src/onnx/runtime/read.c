@@ -30,13 +30,22 @@ static bool assume(policy_parts *p, const char *sentence, bool warn, pirun_error
     return true;
 }
 
+static bool is_split(const onnx_source *source)
+{
+    return onnx_outline_port(&source->files[0].outline, "prefix_cache") != NULL;
+}
+
 static bool check_loading_settings(const checkpoint_settings *s, const onnx_source *source, pirun_error *err)
 {
+    if (s->steps && !is_split(source))
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "`steps` cannot change %s, where that was settled at export; give it to `pirun export` with the "
+                    "checkpoint, or leave it open with `pirun export --split`",
+                    source->files[0].path);
     const struct {
         const char *setting;
         bool refused;
     } rules[] = {
-        {"steps", s->steps},
         {"recipe", s->recipe},
         {"preset", s->preset},
         {"raw", s->raw},
@@ -54,7 +63,7 @@ static bool check_loading_settings(const checkpoint_settings *s, const onnx_sour
             return fail(err, PIRUN_BAD_ARGUMENT,
                         "`%s` cannot change %s, where that was settled at export; give it to `pirun export` with the "
                         "checkpoint",
-                        rules[i].setting, source->path);
+                        rules[i].setting, source->files[0].path);
     return true;
 }
 
@@ -63,18 +72,20 @@ static bool check_loading_settings(const checkpoint_settings *s, const onnx_sour
 static bool read_about(policy_parts *p, onnx_source *source, pirun_error *err)
 {
     checkpoint *c = &p->checkpoint;
-    const cJSON *about = json_parse(source->outline.about, &c->memory, err);
+    const cJSON *about = json_parse(source->files[0].outline.about, &c->memory, err);
     const char *const *assumptions = NULL;
     int format = 0;
     if (!about || !json_get_int(about, "format", 1, INT32_MAX, &format, err))
         return false;
-    if (format != EXPORT_FORMAT)
-        return fail(err, PIRUN_UNSUPPORTED, "the export has format %d, but pirun %s reads only %d; update pirun",
+    if (format > EXPORT_FORMAT)
+        return fail(err, PIRUN_UNSUPPORTED, "the export has format %d, but pirun %s reads up to %d; update pirun",
                     format, PIRUN_VERSION, EXPORT_FORMAT);
     c->framework = source->family = "unknown";
     source->warnings = json_field(about, "warnings");
     bool ok = json_get_string(about, "family", &source->family, err) &&
               json_get_string(about, "framework", &c->framework, err) &&
+              json_get_string(about, "weights", &source->weights, err) &&
+              json_get_int(about, "max_steps", 1, RECIPE_MAX_STEPS, &source->max_steps, err) &&
               json_get_int(about, "vocabulary", 1, INT32_MAX, &p->model.shape.vocabulary, err) &&
               json_get_strings(about, "assumptions", &c->memory, &assumptions, err);
     for (; ok && assumptions && *assumptions; assumptions++)
@@ -85,7 +96,7 @@ static bool read_about(policy_parts *p, onnx_source *source, pirun_error *err)
 static bool read_recipe(policy_parts *p, const onnx_source *source, pirun_error *err)
 {
     checkpoint *c = &p->checkpoint;
-    const cJSON *json = json_parse(source->outline.recipe, &c->memory, err);
+    const cJSON *json = json_parse(source->files[0].outline.recipe, &c->memory, err);
     c->recipe = recipe_defaults();
     if (!json || !recipe_update(&c->recipe, json, &c->memory, err) || !recipe_check(&c->recipe, err))
         return false;
@@ -100,23 +111,53 @@ static bool read_tokenizer(policy_parts *p, const onnx_source *source, pirun_err
 {
     arena scratch = {0};
     bytes file;
-    if (base64_decode(source->outline.tokenizer, &scratch, &file, err))
+    if (base64_decode(source->files[0].outline.tokenizer, &scratch, &file, err))
         p->tokenizer = tokenizer_parse(file, &p->memory, err);
     arena_free(&scratch);
-    p->checkpoint.tokenizer = source->path;
+    p->checkpoint.tokenizer = source->files[0].path;
     if (p->options.checkpoint.tokenizer)
         log_warning(&p->options.log, "`tokenizer` is ignored, since the export carries its own");
     return p->tokenizer != NULL;
 }
 
+static bool read_step_graph(policy_parts *p, onnx_source *source, pirun_error *err)
+{
+    onnx_source_file *first = &source->files[0], *second = &source->files[source->file_count++];
+    first->part = GRAPH_PREFIX;
+    second->part = GRAPH_STEP;
+    second->path = arena_format(&p->memory, err, "%s", contract_step_path(first->path).s);
+    if (!second->path)
+        return false;
+    if (!onnx_outline_read(second->path, &p->memory, &second->outline, err))
+        return fail_also(err, "; the export is split, so keep its files together, and rename them alike");
+    return onnx_outlines_pair(&first->outline, &second->outline) ||
+           fail(err, PIRUN_BAD_FILE, "%s is of another export; copy both files again, or export again", second->path);
+}
+
+static bool choose_steps(policy_parts *p, const onnx_source *source, pirun_error *err)
+{
+    checkpoint *c = &p->checkpoint;
+    c->own_steps = c->recipe.sampling.steps;
+    int steps = p->options.checkpoint.steps ? p->options.checkpoint.steps : c->own_steps;
+    c->recipe.sampling.steps = steps;
+    return steps <= source->max_steps ||
+           fail(err, PIRUN_BAD_ARGUMENT,
+                "`steps` is %d, but the export has times for up to %d; give it to `pirun export`", steps,
+                source->max_steps);
+}
+
 static bool read_own(policy_parts *p, onnx_source *source, pirun_error *err)
 {
-    if (!source->outline.recipe.data || !source->outline.tokenizer.data)
+    if (!source->files[0].outline.recipe.data || !source->files[0].outline.tokenizer.data)
         return fail(err, PIRUN_BAD_FILE,
                     "its metadata has lost " EXPORT_RECIPE " or " EXPORT_TOKENIZER "; export again");
-    return (read_about(p, source, err) || fail_in(err, EXPORT_ABOUT)) &&
-           (read_recipe(p, source, err) || fail_in(err, EXPORT_RECIPE)) &&
-           (read_tokenizer(p, source, err) || fail_in(err, EXPORT_TOKENIZER));
+    if (!read_about(p, source, err))
+        return fail_in(err, EXPORT_ABOUT);
+    if (!read_recipe(p, source, err))
+        return fail_in(err, EXPORT_RECIPE);
+    if (!read_tokenizer(p, source, err))
+        return fail_in(err, EXPORT_TOKENIZER);
+    return !is_split(source) || (read_step_graph(p, source, err) && choose_steps(p, source, err));
 }
 
 /* ---- OpenTau's exports ---- */
@@ -124,7 +165,7 @@ static bool read_own(policy_parts *p, onnx_source *source, pirun_error *err)
 static bool open_opentau_checkpoint(policy_parts *p, const onnx_source *source, pirun_error *err)
 {
     checkpoint_settings settings = p->options.checkpoint;
-    text folder = settings.base ? text_format("%s", settings.base) : path_parent(source->path);
+    text folder = settings.base ? text_format("%s", settings.base) : path_parent(source->files[0].path);
     if (!settings.base && !folder_has(folder.s, "config.json") && !folder_has(folder.s, "train_config.json"))
         return fail(err, PIRUN_NOT_FOUND,
                     "it has no recipe, so it is taken as OpenTau's export, which needs the statistics in its "
@@ -150,13 +191,13 @@ static bool fit_opentau_cameras(policy_parts *p, const onnx_source *source, piru
 {
     recipe *r = &p->checkpoint.recipe;
     while (r->camera_count > 1 && r->cameras[r->camera_count - 1].spare &&
-           !onnx_outline_port(&source->outline, text_format("image%d", r->camera_count - 1).s))
+           !onnx_outline_port(&source->files[0].outline, text_format("image%d", r->camera_count - 1).s))
         r->camera_count--;
     for (int i = 0; i < r->camera_count; i++) {
         r->cameras[i].required = true;
         r->cameras[i].spare = false;
     }
-    const onnx_port *image = onnx_outline_port(&source->outline, "image0");
+    const onnx_port *image = onnx_outline_port(&source->files[0].outline, "image0");
     int64_t side = image->shape.dims[3];
     if (side != image->shape.dims[2] || side < 1 || side > RECIPE_MAX_IMAGE_SIZE)
         return fail(err, PIRUN_UNSUPPORTED,
@@ -173,9 +214,12 @@ static bool fit_opentau_cameras(policy_parts *p, const onnx_source *source, piru
 static bool read_opentau(policy_parts *p, onnx_source *source, pirun_error *err)
 {
     source->family = "pi0.5";
-    if (onnx_outline_port(&source->outline, "normalized_actions"))
+    if (onnx_outline_port(&source->files[0].outline, "steps"))
+        return fail(err, PIRUN_BAD_FILE, "it is a split export's step graph; name the file without .step instead");
+    if (onnx_outline_port(&source->files[0].outline, "normalized_actions") || is_split(source))
         return fail(err, PIRUN_BAD_FILE, "it is pirun's export, but a tool has removed its metadata; copy that back");
-    if (!onnx_outline_port(&source->outline, "lang_tokens") || !onnx_outline_port(&source->outline, "image0"))
+    if (!onnx_outline_port(&source->files[0].outline, "lang_tokens") ||
+        !onnx_outline_port(&source->files[0].outline, "image0"))
         return fail(err, PIRUN_UNSUPPORTED,
                     "it lacks the inputs lang_tokens and image0, so neither pirun nor OpenTau exported it; export the "
                     "checkpoint with `pirun export`");
@@ -192,47 +236,7 @@ static bool read_opentau(policy_parts *p, onnx_source *source, pirun_error *err)
     return p->tokenizer || !p->checkpoint.tokenizer;
 }
 
-/* ---- The file against its recipe ---- */
-
-static bool check_port(onnx_port *expected, bool dispensable, const onnx_outline *outline, pirun_error *err)
-{
-    const onnx_port *found = onnx_outline_port(outline, expected->name);
-    if (!found && !dispensable)
-        return fail(err, PIRUN_BAD_FILE, "it lacks %s, which the policy needs", expected->name);
-    if (found && !text_equal(onnx_port_text(found).s, onnx_port_text(expected).s))
-        return fail(err, PIRUN_BAD_FILE, "%s is %s, but the policy implies %s", expected->name, onnx_port_text(found).s,
-                    onnx_port_text(expected).s);
-    expected->name = found ? expected->name : NULL;
-    expected->optional = found && found->optional;
-    return true;
-}
-
-static bool has_port(const contract *c, const char *name)
-{
-    for (int i = 0; i < CONTRACT_PORTS; i++)
-        if (c->ports[i].name && text_equal(c->ports[i].name, name))
-            return true;
-    return false;
-}
-
-/* Optimisers turn optional inputs into constants, so a file may lack those; the runner refuses what needs them. */
-static bool match_contract(const recipe *r, onnx_source *source, pirun_error *err)
-{
-    const onnx_outline *outline = &source->outline;
-    const onnx_port *tokens = onnx_outline_port(outline, "lang_tokens");
-    int length = tokens ? (int)MIN(MAX(tokens->shape.dims[1], 1), RECIPE_MAX_TOKENS) : 1;
-    source->contract = contract_for(r, length, onnx_outline_port(outline, "state") != NULL);
-    for (int i = 0; i < CONTRACT_PORTS; i++) {
-        onnx_port *port = &source->contract.ports[i];
-        bool dispensable = port->optional || i == IN_ROBOT_STATE || i == (source->own ? OUT_ACTIONS : OUT_NORMALIZED);
-        if (port->name && !check_port(port, dispensable, outline, err))
-            return false;
-    }
-    for (int i = 0; i < outline->input_count; i++)
-        if (!outline->inputs[i].optional && !has_port(&source->contract, outline->inputs[i].name))
-            return fail(err, PIRUN_BAD_FILE, "the policy has nothing for its input %s", outline->inputs[i].name);
-    return true;
-}
+/* ---- Either kind ---- */
 
 /* What was allowed at export is no less true now, and whoever runs the file may not know of it. */
 static void restore_warnings(policy_parts *p, const cJSON *warnings)
@@ -250,16 +254,16 @@ static void restore_warnings(policy_parts *p, const cJSON *warnings)
 
 static bool read_source(policy_parts *p, onnx_source *source, pirun_error *err)
 {
-    const char *path = source->path;
-    if (!onnx_outline_read(path, &p->memory, &source->outline, err))
+    const char *path = source->files[0].path;
+    if (!onnx_outline_read(path, &p->memory, &source->files[0].outline, err))
         return false;
-    source->own = source->outline.about.data != NULL;
+    source->own = source->files[0].outline.about.data != NULL;
     if (!check_loading_settings(&p->options.checkpoint, source, err))
         return false;
     const recipe *r = &p->checkpoint.recipe;
     if (!(source->own ? read_own : read_opentau)(p, source, err))
         return fail_in(err, "%s", path);
-    if (!match_contract(r, source, err))
+    if (!onnx_match_contract(r, source, err))
         return fail_in(err, "%s does not fit %s", path, source->own ? "its own recipe" : p->checkpoint.folder);
     p->checkpoint.folder = path;
     if (!parts_open_processing(p, err))
@@ -273,6 +277,7 @@ const onnx_source *onnx_policy_read(policy_parts *p, const char *path, pirun_err
     onnx_source *source = arena_alloc(&p->memory, 1, sizeof *source, err);
     if (!source)
         return NULL;
-    source->path = arena_format(&p->memory, err, "%s", path);
-    return source->path && read_source(p, source, err) ? source : NULL;
+    *source = (onnx_source){.file_count = 1, .weights = "f32"};
+    source->files[0].path = arena_format(&p->memory, err, "%s", path);
+    return source->files[0].path && read_source(p, source, err) ? source : NULL;
 }

@@ -48,8 +48,7 @@ static bool add_providers(onnx_session *s, const provider_list *list, const onnx
         if (p == CPU_PROVIDER || !(built || wanted))
             continue;
         if (!wanted && settings->optional_inputs && !p->by_node)
-            log_info(settings->log, "the provider %s is passed over; to use it, run `pirun export --require-inputs`",
-                     p->name);
+            log_info(settings->log, "the provider %s is passed over; to use it, export the checkpoint again", p->name);
         else if (built && provider_append(&s->api, &list->items[i], options, err))
             s->used[s->used_count++] = p;
         else if (!fall_back(settings, p->name, err))
@@ -162,23 +161,22 @@ bool onnx_session_open(const char *path, const onnx_settings *settings, arena *m
         s->fixes_defaults = s->fixes_defaults || (settings->optional_inputs && !s->used[i]->by_node);
     if (s->fixes_defaults)
         log_warning(settings->log, "with this provider the optional inputs keep their defaults, so a missing camera "
-                                   "and real-time chunking are refused; `pirun export --require-inputs` allows them");
+                                   "and real-time chunking are refused; a new export allows them");
     return ok;
 }
 
-void *onnx_bind(const onnx_session *s, const onnx_port *port, arena *memory, onnx_bindings *bound, pirun_error *err)
+bool onnx_bind(const onnx_session *s, const onnx_port *port, void *buffer, arena *memory, onnx_bindings *bound,
+               pirun_error *err)
 {
     size_t size = onnx_bytes(port->type, port->shape), rank = (size_t)port->shape.rank;
-    void *buffer = arena_alloc(memory, size, 1, err);
     ort_value *value;
-    if (!buffer ||
-        !ort_ok(&s->api, s->api.wrap_tensor(s->host, buffer, size, port->shape.dims, rank, port->type, &value),
+    if (!ort_ok(&s->api, s->api.wrap_tensor(s->host, buffer, size, port->shape.dims, rank, port->type, &value),
                 PIRUN_DEVICE_ERROR, err) ||
         !arena_defer(memory, s->api.release_value, value, err))
-        return NULL;
+        return false;
     bound->names[bound->count] = port->name;
     bound->values[bound->count++] = value;
-    return buffer;
+    return true;
 }
 
 bool onnx_session_run(const onnx_session *s, onnx_bindings *bound, pirun_error *err)

@@ -45,7 +45,8 @@ typedef struct {
     int count;
 } onnx_bindings;
 
-/* Returns a zeroed buffer for the port. */
-void *onnx_bind(const onnx_session *s, const onnx_port *port, arena *memory, onnx_bindings *bound, pirun_error *err);
+/* The port's shape is fixed, and `buffer` has room for it. */
+bool onnx_bind(const onnx_session *s, const onnx_port *port, void *buffer, arena *memory, onnx_bindings *bound,
+               pirun_error *err);
 
 bool onnx_session_run(const onnx_session *s, onnx_bindings *bound, pirun_error *err);

@@ -35,6 +35,16 @@ def actions_of(pirun, model, *flags, **options):
     return np.array(pirun.json("infer", model, *flags, **options)["actions"])
 
 
+def example_feed(export, case):
+    """For a `run_onnx.Export`."""
+    state = case.data["state"]
+    joints = [value for part in state.values() for value in part] if isinstance(state, dict) else state
+    pictures = {key: Image.open(case.folder / file) for key, file in case.data["images"].items()}
+    feed = export.prepare(case.data["prompt"], joints, pictures)
+    feed["noise"][:] = case.array("noise")
+    return feed
+
+
 def metadata_of(model):
     return {entry.key: entry.value for entry in model.metadata_props}
 
