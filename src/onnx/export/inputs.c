@@ -51,15 +51,17 @@ static onnx_value column_sum(onnx_builder *b, onnx_value column)
     return onnx_op(b, "ReduceSum", column, onnx_constant(b, NULL, ONNX_INT64, SHAPE(1), &(int64_t){1}));
 }
 
-/* For each request `value`, or NaN if it has no camera or no token. OpenVINO takes a mask that was not given as all
- * false, with no error. */
+/* For each request `value`, or NaN if it has no camera or not even its BOS. OpenVINO takes a mask that was not given as
+ * all false, with no error. */
 static onnx_value unless_all_masked(const glue *e, float value)
 {
     onnx_builder *b = e->b;
-    onnx_value cameras = column_sum(b, integer_column(e, IN_IMAGE_MASKS, e->recipe->camera_count, 1));
-    onnx_value words = column_sum(b, integer_column(e, IN_TOKEN_MASKS, e->model->padded_tokens, 1));
-    onnx_value has_both = onnx_op(b, "Greater", onnx_op(b, "Min", cameras, words), onnx_series(b, SHAPE(1), 0, 0));
-    onnx_value chosen = onnx_op(b, "Where", has_both, onnx_scalar(b, value), onnx_scalar(b, NAN));
+    onnx_value fewest = column_sum(b, integer_column(e, IN_IMAGE_MASKS, e->recipe->camera_count, 1));
+    if (e->recipe->prompt.bos)
+        fewest =
+            onnx_op(b, "Min", fewest, column_sum(b, integer_column(e, IN_TOKEN_MASKS, e->model->padded_tokens, 1)));
+    onnx_value has_some = onnx_op(b, "Greater", fewest, onnx_series(b, SHAPE(1), 0, 0));
+    onnx_value chosen = onnx_op(b, "Where", has_some, onnx_scalar(b, value), onnx_scalar(b, NAN));
     return onnx_reshape(b, chosen, SHAPE(-1, 1, 1, 1));
 }
 
