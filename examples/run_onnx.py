@@ -202,7 +202,7 @@ class OpenVinoGraph:
         return {port.any_name: values for port, values in results.items()}
 
 
-RUNTIMES = {"onnxruntime": OnnxRuntimeGraph, "openvino": OpenVinoGraph}
+RUNTIMES: dict[str, Any] = {"onnxruntime": OnnxRuntimeGraph, "openvino": OpenVinoGraph}
 
 
 # ---- A whole or split export ----
@@ -212,7 +212,7 @@ class Export:
     def __init__(self, path: str | Path, runtime: str = "onnxruntime", **settings: Any) -> None:
         """`settings` go to the runtime."""
         path = Path(path)
-        self.graph: Any = RUNTIMES[runtime](path, settings)
+        self.graph = RUNTIMES[runtime](path, settings)
         if "pirun.export" not in self.graph.metadata:
             raise ValueError(f"{path} is no export of pirun's; of a split one, name the file without .step")
         if json.loads(self.graph.metadata["pirun.export"])["format"] < 2 and runtime == "openvino":
