@@ -2,8 +2,7 @@
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* ---- Cameras and tokens. Shapes are fixed, so an absent camera or an unused token costs as much as a real one. ----
- */
+/* ---- Cameras and tokens. Shapes are fixed, so an absent camera or unused token costs as a real one does. ---- */
 
 static bool name_cameras(const recipe *r, const char *names, bool *wanted, pirun_error *err)
 {
@@ -14,11 +13,9 @@ static bool name_cameras(const recipe *r, const char *names, bool *wanted, pirun
         return fail(err, PIRUN_BAD_ARGUMENT, "`export_cameras` is empty; the policy needs at least one camera");
     char *rest = NULL;
     for (const char *key = strtok_r(list.s, ",", &rest); key; key = strtok_r(NULL, ",", &rest)) {
-        int slot = 0;
         key += strspn(key, " ");
-        while (slot < r->camera_count && !recipe_key_matches(r->cameras[slot].name, r->cameras[slot].aliases, key))
-            slot++;
-        if (slot == r->camera_count)
+        int slot = recipe_camera_slot(r, key);
+        if (slot < 0)
             return fail(err, PIRUN_BAD_ARGUMENT, "there is no camera \"%s\"; give all, or some of %s", key, known.s);
         wanted[slot] = true;
     }
