@@ -1,5 +1,5 @@
-/* A test double of the CUDA driver, NVRTC and cuBLASLt: one library under their three names. docs/cuda.md lists the
- * rules that it enforces. Breaking one ends the process with status 99. */
+/* A test double of the CUDA driver, NVRTC and cuBLASLt: one library under their three names. tests/README.md lists
+ * the rules that it enforces. Breaking one ends the process with status 99. */
 #pragma once
 
 #include <stdbool.h>
