@@ -36,12 +36,23 @@ set_target_properties(pirun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSI
 # Hidden visibility does nothing for an archive, so its objects are merged into one, whose hidden symbols can be made
 # local. Apple's linker does that as it merges.
 set(sealed ${CMAKE_CURRENT_BINARY_DIR}/pirun.o)
-if(NOT APPLE)
+if(APPLE)
+    # The compiler tells it the architecture and the platform. Apple's clang still makes common symbols, which would
+    # stay global.
+    list(TRANSFORM CMAKE_OSX_ARCHITECTURES PREPEND "-arch;" OUTPUT_VARIABLE architectures)
+    set(linker ${CMAKE_C_COMPILER} -nostdlib ${architectures})
+    if(CMAKE_OSX_DEPLOYMENT_TARGET)
+        list(APPEND linker -mmacosx-version-min=${CMAKE_OSX_DEPLOYMENT_TARGET})
+    endif()
+    target_compile_options(pirun_helper_objects PRIVATE -fno-common)
+    target_compile_options(pirun_objects PRIVATE -fno-common)
+else()
+    set(linker ${CMAKE_LINKER})
     set(localize COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${sealed})
 endif()
 add_custom_command(
     OUTPUT ${sealed}
-    COMMAND ${CMAKE_LINKER} -r -o ${sealed} ${objects}
+    COMMAND ${linker} -r -o ${sealed} ${objects}
     ${localize}
     DEPENDS pirun_helper_objects pirun_objects ${objects}
     COMMAND_EXPAND_LISTS VERBATIM)
