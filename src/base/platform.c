@@ -34,14 +34,30 @@ size_t platform_total_memory(void)
 #define MODIFIED_TIME st_mtimespec
 #define CHANGED_TIME st_ctimespec
 #define MAP_READ_AHEAD 0
+#define STEADY_CLOCK CLOCK_MONOTONIC_RAW /* CLOCK_MONOTONIC has whole microseconds, and small kernels take less */
 
+static int system_number(const char *name)
+{
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+
+static text system_text(const char *name, const char *otherwise)
+{
+    text value = {""};
+    size_t size = sizeof value.s - 1;
+    return sysctlbyname(name, value.s, &size, NULL, 0) == 0 ? value : text_format("%s", otherwise);
+}
+
+/* Efficiency cores would hold up every hand-off. An M5 Pro has none: its first level is "Super", and most of its cores
+ * are in the second. */
 int platform_cpu_count(void)
 {
-    int count = 0; /* performance cores only: the others would hold up every hand-off */
-    size_t size = sizeof count;
-    if (sysctlbyname("hw.perflevel0.physicalcpu", &count, &size, NULL, 0) != 0 || count < 1)
-        count = (int)sysconf(_SC_NPROCESSORS_ONLN);
-    return MAX(count, 1);
+    int count = system_number("hw.perflevel0.physicalcpu");
+    if (text_equal(system_text("hw.perflevel1.name", "").s, "Performance"))
+        count += system_number("hw.perflevel1.physicalcpu");
+    return count > 0 ? count : MAX(system_number("hw.physicalcpu"), 1);
 }
 
 text platform_program_path(void)
@@ -53,18 +69,12 @@ text platform_program_path(void)
 
 text platform_cpu_name(void)
 {
-    text name = {"CPU"};
-    size_t size = sizeof name.s - 1;
-    sysctlbyname("machdep.cpu.brand_string", name.s, &size, NULL, 0);
-    return name;
+    return system_text("machdep.cpu.brand_string", "CPU");
 }
 
 bool platform_arm_has(arm_feature feature)
 {
-    int present = 0;
-    size_t size = sizeof present;
-    const char *name = feature == ARM_I8MM ? "hw.optional.arm.FEAT_I8MM" : "hw.optional.arm.FEAT_DotProd";
-    return sysctlbyname(name, &present, &size, NULL, 0) == 0 && present;
+    return system_number(feature == ARM_I8MM ? "hw.optional.arm.FEAT_I8MM" : "hw.optional.arm.FEAT_DotProd") != 0;
 }
 
 const char *platform_blas(void)
@@ -113,6 +123,7 @@ bool pages_detach_file(const char *path, pirun_error *err)
 #define MODIFIED_TIME st_mtim
 #define CHANGED_TIME st_ctim
 #define MAP_READ_AHEAD MAP_POPULATE
+#define STEADY_CLOCK CLOCK_MONOTONIC
 
 int platform_cpu_count(void)
 {
@@ -286,7 +297,7 @@ struct timespec platform_deadline(double seconds)
 double platform_seconds(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(STEADY_CLOCK, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
