@@ -13,11 +13,12 @@ from harness.server import case_message, demo_message
 from PIL import Image
 
 HERE, THERE = np.array([0.0, 1.0]), np.array([1.7, 2.2])
+EXACT = {"device": "cpu", "options": {"cpu.blas": "none"}}  # a BLAS rounds by the number of rows
 
 
 @pytest.fixture
 def demo():
-    with pirun.Policy("demo", device="cpu", compile_mode="default", steps=2, max_batch=3) as policy:
+    with pirun.Policy("demo", compile_mode="default", steps=2, max_batch=3, **EXACT) as policy:
         yield policy
 
 
@@ -46,7 +47,7 @@ def test_observations_may_differ_in_every_way(max_batch):
         demo_message(state=[5, 1.5]),
         demo_message(channel_order="bgr"),
     ]
-    with pirun.Policy("demo", device="cpu", compile_mode="default", steps=2, max_batch=max_batch) as policy:
+    with pirun.Policy("demo", compile_mode="default", steps=2, max_batch=max_batch, **EXACT) as policy:
         assert policy.max_batch == (max_batch or 1)
         results = policy.infer_batch(iter(observations))
         assert_same_as_alone(policy, observations, results)
@@ -57,7 +58,7 @@ def test_observations_may_have_different_cameras():
     case = find_case("lerobot-pi05/native")
     both = case_message(case)
     observations = [both | {"observation.images.front": None}, both, both | {"observation.images.wrist": None}]
-    with open_case(case, device="cpu", max_batch=3, allow="missing-camera,action-range") as policy:
+    with open_case(case, max_batch=3, allow="missing-camera,action-range", **EXACT) as policy:
         results = policy.infer_batch(observations)
         assert_same_as_alone(policy, observations, results)
     assert case.error(results[1]["actions"]) <= TOLERANCE
@@ -68,7 +69,7 @@ def test_each_observation_has_its_own_state_row_among_shared_text(tmp_path):
     checkpoint = with_continuous_state(Pirun(tmp_path), case.checkpoint, tmp_path / "copy")
     first = case_message(case, state_key="state")
     observations = [first, first | {"prompt": "stop"}, first | {"state": first["state"] * 0.9}]
-    with pirun.Policy(checkpoint, tokenizer=TOKENIZER_MODEL, device="cpu", max_batch=3, allow="all") as policy:
+    with pirun.Policy(checkpoint, tokenizer=TOKENIZER_MODEL, max_batch=3, allow="all", **EXACT) as policy:
         results = policy.infer_batch(observations)
         assert_same_as_alone(policy, observations, results)
     assert len({result["actions"].tobytes() for result in results}) == 3

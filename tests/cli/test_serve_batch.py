@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness.server import Server, demo_message, read_recording, unpack, wait_until
 
-FLAGS = ("demo", "--steps=10", "--threads=1")
+FLAGS = ("demo", "--steps=10", "--threads=1", "--option=cpu.blas=none")  # a BLAS rounds by the number of rows
 ROBOTS, STEPS = 5, 6
 FROZEN, MOVED = 1, 3  # two of the robots
 

@@ -32,6 +32,7 @@ static int open_policy(void **state)
     pirun_options_set(options, "compile_mode", "default", NULL);
     pirun_options_set(options, "steps", "2", NULL);
     pirun_options_set(options, "max_batch", "4", NULL);
+    pirun_options_set_compile_option(options, "cpu.blas", "none", NULL); /* a BLAS rounds by the number of rows */
     pirun_status status = pirun_policy_open(DEMO_CHECKPOINT, options, &policy, &err);
     pirun_options_free(options);
     return (int)status;
@@ -270,7 +271,7 @@ static void select_chooses_the_request_to_report_on(void **state)
 
     assert_true(pirun_context_select(context, 1));
     assert_true(selected_warns_of("unusual-state"));
-    assert_in_range(selected_token_count(), 1, first_tokens - 1);
+    assert_int_in_range(selected_token_count(), 1, first_tokens - 1);
     assert_memory_not_equal(pirun_context_image(context, 0, NULL, NULL), first_picture, SIDE * sizeof(float));
 
     assert_true(pirun_context_select(context, 2));

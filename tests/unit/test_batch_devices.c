@@ -3,10 +3,13 @@
 #include "support/opencl_rig.h"
 #include "support/remote.h"
 
+static const option_choice NO_BLAS = {"cpu.blas", "none"}; /* a BLAS rounds by the number of rows */
+
 static void every_precision_gives_the_same_bits_on_the_cpu(void **state)
 {
     (void)state;
-    compile_settings settings = {.device = "cpu", .mode = "default", .threads = 2};
+    compile_settings settings = {
+        .device = "cpu", .mode = "default", .options = &NO_BLAS, .option_count = 1, .threads = 2};
     for (int i = 0; i < COUNT_OF(BATCH_FIXTURES); i++)
         for (int p = 0; p < PRECISION_COUNT; p++)
             if (whole_sweeps() || p == PRECISION_F32 || p == i % (PRECISION_COUNT - 1) + 1)
@@ -36,7 +39,7 @@ static void a_fallback_copies_each_request(void **state)
 {
     (void)state;
     remote = (remote_behaviour){.lacks = "attention"};
-    check_batches("demo", 3, (compile_settings){BOTH, "remote", "default"}, PRECISION_F32, 3, 0);
+    check_batches("demo", 3, (compile_settings){BOTH, "remote", "default", &NO_BLAS, 1}, PRECISION_F32, 3, 0);
 }
 
 static void a_lone_request_does_not_upload_a_whole_batch(void **state)

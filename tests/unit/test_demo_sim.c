@@ -30,7 +30,7 @@ static void every_block_can_be_reached_and_none_is_at_the_start(void **state)
         }
     }
     for (int block = 0; block < SIM_BLOCKS; block++)
-        assert_in_range(targets[block], 70, 130);
+        assert_int_in_range(targets[block], 70, 130);
 }
 
 static void motors_have_a_top_speed(void **state)

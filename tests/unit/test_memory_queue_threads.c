@@ -62,7 +62,7 @@ static int start(void **state)
     return tick(0) != PIRUN_NO_ACTION;
 }
 
-static int stop(void **state)
+static int finish(void **state)
 {
     pirun_queue_close(queue);
     return free_memory(state);
@@ -132,10 +132,10 @@ TEST(so_it_does_once_the_rows_are_gone)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(the_past_grows_with_each_stride_and_then_slides, start, stop),
-        cmocka_unit_test_setup_teardown(a_slow_function_keeps_its_past_while_the_ring_moves_on, start, stop),
-        cmocka_unit_test_setup_teardown(a_gap_empties_the_past_and_says_so, start, stop),
-        cmocka_unit_test_setup_teardown(so_it_does_once_the_rows_are_gone, start, stop),
+        cmocka_unit_test_setup_teardown(the_past_grows_with_each_stride_and_then_slides, start, finish),
+        cmocka_unit_test_setup_teardown(a_slow_function_keeps_its_past_while_the_ring_moves_on, start, finish),
+        cmocka_unit_test_setup_teardown(a_gap_empties_the_past_and_says_so, start, finish),
+        cmocka_unit_test_setup_teardown(so_it_does_once_the_rows_are_gone, start, finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

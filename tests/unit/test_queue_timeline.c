@@ -23,7 +23,7 @@ static bool step(walk *w, int latency)
     }
     if (timeline_is_due(t)) {
         int delay = timeline_ask(t);
-        assert_in_range(delay, 0, t->rules.rtc ? t->left : 0);
+        assert_int_in_range(delay, 0, t->rules.rtc ? t->left : 0);
         assert_true(t->rules.max_prefix == 0 || delay <= t->rules.max_prefix);
         w->asked_at = w->place;
         w->countdown = latency;
@@ -32,7 +32,7 @@ static bool step(walk *w, int latency)
     int row = timeline_play(t);
     if (row == TIMELINE_DRY)
         return false;
-    assert_in_range(row, 0, t->rules.horizon - 1);
+    assert_int_in_range(row, 0, t->rules.horizon - 1);
     assert_int_equal(w->origin + row, w->place++); /* no step is skipped or repeated */
     return true;
 }

@@ -45,6 +45,7 @@ static int set_up(void **state)
     pirun_options_set(options, "compile_mode", "default", NULL);
     pirun_options_set(options, "steps", "1", NULL);
     pirun_options_set(options, "max_batch", "4", NULL);
+    pirun_options_set_compile_option(options, "cpu.blas", "none", NULL); /* a BLAS rounds by the number of rows */
     assert_ok(policy_load(DEMO_CHECKPOINT, options, &memory, &policy, &err));
     pirun_options_free(options);
     line = turns_new(&memory, &err);
