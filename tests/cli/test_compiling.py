@@ -4,6 +4,7 @@ import json
 import math
 import os
 import resource
+import sys
 
 import pytest
 from harness import FULL, SANITIZED, Checkpoint, Sizes, Tower, cases, find_case
@@ -188,6 +189,7 @@ def test_auto_takes_a_gpu_or_else_the_cpu(pirun):
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizers need terabytes of address space")
+@pytest.mark.skipif(sys.platform != "linux", reason="pirun reads the limit on the address space only on Linux")
 def test_too_little_memory_is_found_before_loading(pirun, tmp_path):
     sizes = Sizes(Tower(1, 32, 32), Tower(2, 16, 1 << 17), Tower(2, 16, 16), 4)
     checkpoint = Checkpoint.random(tmp_path / "policy", sizes, dtype="BF16")

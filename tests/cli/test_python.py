@@ -252,13 +252,13 @@ os._exit(1)
 
 def test_ctrl_c_during_the_network_is_not_lost_in_a_later_warning():
     python("""
-import os, signal, numpy, pirun
+import os, signal, time, numpy, pirun
 policy = pirun.Policy("demo", steps=200, compile_mode="none", options={"cpu.kernels": "scalar"})
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 try:
     signal.setitimer(signal.ITIMER_REAL, 0.02)
     policy.infer(dict(table=numpy.zeros((48, 48, 3), "uint8"), state=[0.5, 1.5], prompt="red"))
-    signal.sigtimedwait([], 1)
+    time.sleep(1)
 except KeyboardInterrupt:
     os._exit(0)
 os._exit(1)

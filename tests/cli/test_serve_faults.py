@@ -4,6 +4,7 @@ import fcntl
 import os
 import resource
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -61,9 +62,16 @@ def test_an_export_keeps_the_weights_that_it_loaded(tmp_path, pirun, monkeypatch
         before = wire.ask(case_message(CASE))["actions"]
         (data,) = tmp_path.glob("*.data")
         overwrite(data, how)
-        assert np.array_equal(wire.ask(case_message(CASE))["actions"], before)
+        if sys.platform == "linux":
+            assert np.array_equal(wire.ask(case_message(CASE))["actions"], before)
+        else:  # where pirun cannot replace ONNX Runtime's mapping with a copy
+            wire.send(case_message(CASE))
+            assert "changed while it was in use" in wire.error()
+            wire.close()
+            assert server.process.wait(600) == 1
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can make a pipe smaller")
 def test_a_blocked_standard_error_does_not_stall_serving():
     command = [PROGRAM, "serve", "demo", "--port=0", "--steps=1", *UNTUNED]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import socket
+import sys
 
 import numpy as np
 import pytest
@@ -101,6 +102,7 @@ def test_without_a_key_other_names_and_proxies_may_not_watch(tmp_path):
                 assert response.status == 403 and "PIRUN_API_KEY" in response.text
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's table of addresses")
 def test_without_a_key_other_machines_may_not_watch(tmp_path):
     address = own_address()
     if not address:

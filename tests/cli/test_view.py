@@ -92,6 +92,7 @@ def test_only_the_printed_address_opens_it(recorded):
         for route in [f"/watch/step/{2 * STEPS}", "/watch/step/-1", f"/watch/timeline/{10**30}", f"/{path.name}"]:
             assert viewer.get(route, viewer.key).status == 404
         with socket.socket() as probe:
+            probe.settimeout(2)  # macOS lacks this address, and gives no answer
             assert probe.connect_ex(("127.0.0.2", viewer.port)) != 0, "it listens on more than one address"
 
         path.write_bytes(b"")
