@@ -1,4 +1,4 @@
-/* What server.c, http.c and connection.c share. All of it belongs to the network's thread. */
+/* What server.c, http.c, connection.c and watchdog.c share. All of it belongs to the thread of the event loop. */
 #pragma once
 
 #include "server/server.h"
@@ -36,7 +36,14 @@ struct server {
     int visitor_count, client_count;
     bool stopping;
     double next_complaint;
+    struct {
+        lws_sorted_usec_list_t timer;
+        double period; /* in seconds; 0 if systemd does not watch */
+    } watchdog;
 };
+
+void watchdog_start(server *s);
+void watchdog_stop(server *s);
 
 /* Warns about a peer, at most once a second, so that none can flood the log. */
 void server_complain(server *s, struct lws *socket, bytes reason);

@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "request/wire.h"
 #include "server/network.h"
+#include "server/systemd.h"
 
 #include <errno.h>
 #include <math.h>
@@ -85,6 +86,7 @@ static void accept_visitor(server *s)
 static void begin_stopping(server *s)
 {
     log_info(&console, "stopping%s", turns_count(s->turns, NULL).running ? " after the request in hand" : "");
+    systemd_notify("STOPPING=1");
     s->stopping = true;
     turns_stop(s->turns);
     if (s->listening)
@@ -141,6 +143,8 @@ static void lose_patience(lws_sorted_usec_list_t *timer)
 
 bool server_run(server *s, pirun_error *err)
 {
+    systemd_notify("READY=1");
+    watchdog_start(s);
     bool ok = true;
     while (ok && (!s->stopping || turns_count(s->turns, NULL).running > 0))
         ok = lws_service(s->context, 0) >= 0;
@@ -149,6 +153,7 @@ bool server_run(server *s, pirun_error *err)
     while (ok && s->client_count > 0 && !out_of_patience)
         ok = lws_service(s->context, 0) >= 0;
     lws_sul_cancel(&timer);
+    watchdog_stop(s);
     const pirun_error *failure = workers_failure(s->workers);
     if (failure)
         return fail(err, failure->code, "%s", failure->message);

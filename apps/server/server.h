@@ -1,4 +1,4 @@
-/* A policy behind openpi's WebSocket protocol. One thread runs the network, and never the policy. */
+/* A policy behind openpi's WebSocket protocol. One thread handles all sockets. Inference runs on the workers. */
 #pragma once
 
 #include "cli/loading.h"

@@ -6,6 +6,7 @@
 #include "cli/made_up_batch.h"
 #include "request/answer.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <time.h>
 
@@ -19,6 +20,7 @@ typedef struct {
     job **jobs;           /* of the batch in hand; NULL for one that has been handed back */
     answer *answers;      /* one for each job */
     live_note *notes;     /* the same; its step is NULL unless the live page is to show it */
+    _Atomic double began; /* when it took that batch; 0 while it waits for one */
     pthread_t thread;
 } worker;
 
@@ -215,7 +217,9 @@ static void *work(void *object)
         int count = turns_take(w->all->setup.turns, w->jobs, w->all->max_batch);
         if (count == 0)
             return NULL;
+        w->began = platform_seconds();
         answer_batch(w, count);
+        w->began = 0;
     }
 }
 
@@ -325,4 +329,15 @@ const pirun_error *workers_failure(const workers *w)
 double workers_warm_up_seconds(const workers *w)
 {
     return w->warm_up_seconds;
+}
+
+double workers_longest_run_seconds(const workers *w)
+{
+    double longest = 0;
+    for (int i = 0; i < w->setup.count; i++) {
+        double began = w->each[i].began;
+        if (began > 0)
+            longest = fmax(longest, platform_seconds() - began);
+    }
+    return longest;
 }

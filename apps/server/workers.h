@@ -25,5 +25,8 @@ workers *workers_start(const worker_setup *setup, arena *memory, pirun_error *er
 /* How long a full batch took then. */
 double workers_warm_up_seconds(const workers *w);
 
+/* How long the oldest of the batches in hand has been running, or 0 if there is none. */
+double workers_longest_run_seconds(const workers *w);
+
 /* The failure after which no request can succeed, or NULL. */
 const pirun_error *workers_failure(const workers *w);

@@ -12,6 +12,7 @@
  *     devices=1 capability=90 multiprocessors=132 integrated=0 memory_mb=81920 driver=13000
  *     fail=NAME at=N code=C    call N of that function (by default the first) fails with that code; "any" counts all
  *     lose=N                   the device is lost at call N of any function, until its context has been released
+ *     hang=FILE                no call returns while that file exists
  *     epilogues=0              cuBLASLt has no kernels with a bias
  *     break=KERNEL depth=Z     that kernel does nothing, as if it were miscompiled; with Z, only in grids that deep
  *     report=1                 the counts are printed at exit

@@ -17,7 +17,7 @@ enum { MAX_DEVICES = 4, POISON = 0xFF /* NaN in every type */ };
 typedef struct {
     long devices, capability, multiprocessors, integrated, memory_mb, driver;
     long at, code, lose, epilogues, depth, report, tolerant;
-    char fail[64], broken[64];
+    char fail[64], broken[64], hang[64];
 } double_settings;
 
 extern double_settings settings;

@@ -46,11 +46,17 @@ static void apply(const char *name, const char *value)
             return;
         }
     }
-    char *word = strcmp(name, "fail") == 0 ? settings.fail : strcmp(name, "break") == 0 ? settings.broken : NULL;
-    if (word)
-        snprintf(word, sizeof settings.fail, "%s", value);
-    else
-        complain("there is no setting %s", name);
+    static const struct {
+        const char *name;
+        char *value;
+    } words[] = {{"fail", settings.fail}, {"break", settings.broken}, {"hang", settings.hang}};
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        if (strcmp(name, words[i].name) == 0) {
+            snprintf(words[i].value, sizeof settings.fail, "%s", value);
+            return;
+        }
+    }
+    complain("there is no setting %s", name);
 }
 
 void cuda_double_configure(const char *words)
@@ -115,6 +121,8 @@ static int injected_failure(const char *function, CUcontext context)
 
 static int check_call(const char *function, call_kind kind)
 {
+    while (settings.hang[0] && access(settings.hang, F_OK) == 0)
+        usleep(1000);
     CUcontext context = current_context();
     REQUIRE(context && context->references > 0, "this thread has no current context");
     REQUIRE((kind != UNSAFE && kind != RELEASES) || !captures_forbid_unsafe_calls(), "not allowed during a capture");
