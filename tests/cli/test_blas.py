@@ -1,11 +1,12 @@
 """Float32 products through a BLAS. OpenBLAS stands in for Accelerate, whose interface is the same."""
 
 import ctypes.util
+import re
 import sys
 
 import numpy as np
 import pytest
-from harness import FULL, Checkpoint, Sizes, Tower, action_error, build_mock, cases
+from harness import FULL, Checkpoint, Sizes, Tower, action_error, build_mock, cases, find_case
 
 LIBRARY = "auto" if sys.platform == "darwin" else ctypes.util.find_library("openblas")
 FLAGS = ["--device=cpu", "--precision=f32", "--strict", f"--option=cpu.blas={LIBRARY}"]
@@ -47,6 +48,12 @@ def test_a_library_that_is_not_thread_safe_is_refused(pirun, tmp_path):
     command = ["inspect", "demo", "--device=cpu", f"--option=cpu.blas={library}"]
     assert "BLAS" in pirun.json(*command, "--threads=1")["device"]["description"]
     pirun.refuses(*command, "--threads=2", saying="thread-safe")
+
+
+def test_accelerate_is_single_threaded_only_while_pirun_calls_it(pirun, tmp_path):
+    library = build_mock("accelerate", tmp_path)
+    done = find_case("lerobot-pi05/native").check(pirun, *FLAGS, "--threads=2", f"--option=cpu.blas={library}")
+    assert re.search(r"^[1-9]\d* single-threaded calls; 0 threads left changed$", done.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize("word", ["none", "None", "off"])

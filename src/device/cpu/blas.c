@@ -10,6 +10,7 @@
 
 enum { BLOCK_ROWS = 320, BLOCK_COLS = 128, BLOCK_DEPTH = 1024 };
 enum { ROW_MAJOR = 101, NOT_TRANSPOSED = 111 }; /* as cblas.h has them */
+enum { SINGLE_THREADED = 1 };                   /* Accelerate's BLAS_THREADING_SINGLE_THREADED */
 
 /* A worker's own memory. */
 typedef struct {
@@ -65,20 +66,23 @@ static bool check_on_all_threads(const char *file, sgemm_fn *sgemm, pool *thread
     return ran;
 }
 
-bool blas_open(const char *name, pool *threads, sgemm_fn **sgemm, pirun_error *err)
+bool blas_open(const char *name, pool *threads, blas *library, pirun_error *err)
 {
-    *sgemm = NULL;
+    *library = (blas){0};
     bool automatic = !name[0] || text_find((const char *const[]){"auto", NULL}, name) == 0;
     const char *file = automatic ? platform_blas() : name;
     if (!file || text_find((const char *const[]){"none", "off", "false", NULL}, file) >= 0)
         return true;
     pirun_error why = {0};
-    void *library = platform_open_library_file(file, &why);
-    if (library && platform_find_function(library, "cblas_sgemm", sgemm))
-        return check_on_all_threads(file, *sgemm, threads, err);
+    void *opened = platform_open_library_file(file, &why);
+    if (opened && platform_find_function(opened, "cblas_sgemm", &library->sgemm)) {
+        if (platform_find_function(opened, "BLASGetThreading", &library->get_threading))
+            (void)platform_find_function(opened, "BLASSetThreading", &library->set_threading);
+        return check_on_all_threads(file, library->sgemm, threads, err);
+    }
     if (automatic)
         return true;
-    text cause = library ? (text){"has no cblas_sgemm"} : text_format("cannot be loaded (%s)", why.message);
+    text cause = opened ? (text){"has no cblas_sgemm"} : text_format("cannot be loaded (%s)", why.message);
     return fail(err, PIRUN_NOT_FOUND, "cpu.blas: %s %s; give the path of a library with the CBLAS interface, or none",
                 file, cause.s);
 }
@@ -86,7 +90,7 @@ bool blas_open(const char *name, pool *threads, sgemm_fn **sgemm, pirun_error *e
 typedef struct {
     const cpu_call *call;
     const product_kernel *product;
-    sgemm_fn *sgemm;
+    const blas *library;
     linear_tasks tasks; /* a tile is one row */
 } blas_work;
 
@@ -101,9 +105,8 @@ static void widen_block(const blas_work *w, range panels, int first_step, int st
     }
 }
 
-static void multiply_task(const void *job, int task, int worker)
+static void multiply_block(const blas_work *w, int task, int worker)
 {
-    const blas_work *w = job;
     const operand *x = &w->call->in[0];
     workspace *own = (workspace *)w->call->scratch + worker;
     range rows = task_tiles(&w->tasks, task), panels = task_panels(&w->tasks, task);
@@ -111,15 +114,32 @@ static void multiply_task(const void *job, int task, int worker)
         int steps = MIN(BLOCK_DEPTH, x->cols - done);
         float kept = done > 0 ? 1 : 0; /* of the sums so far */
         widen_block(w, panels, done, steps, own->weights);
-        w->sgemm(ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED, rows.count, panels.count * w->product->tile_cols, steps, 1,
-                 row_at(x, rows.first) + done, (int)x->stride, own->weights, BLOCK_COLS, kept, own->sums, BLOCK_COLS);
+        w->library->sgemm(ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED, rows.count, panels.count * w->product->tile_cols,
+                          steps, 1, row_at(x, rows.first) + done, (int)x->stride, own->weights, BLOCK_COLS, kept,
+                          own->sums, BLOCK_COLS);
     }
     finish_rows(w->call, w->product, rows, panels, (sums_layout){own->sums, BLOCK_COLS, (size_t)w->product->tile_cols});
 }
 
-void blas_run(const cpu_call *call, const product_kernel *product, sgemm_fn *sgemm)
+/* Apple asks a program with its own threads to make Accelerate single-threaded. That setting belongs to the calling
+ * thread, which may be the application's, so it is put back. */
+static void multiply_task(const void *job, int task, int worker)
 {
-    blas_work w = {call, product, sgemm, {.tiles = call->out.rows, .panels = used_panels(call, product)}};
+    const blas_work *w = job;
+    const blas *library = w->library;
+    if (!library->set_threading) {
+        multiply_block(w, task, worker);
+        return;
+    }
+    unsigned before = library->get_threading();
+    library->set_threading(SINGLE_THREADED);
+    multiply_block(w, task, worker);
+    library->set_threading(before);
+}
+
+void blas_run(const cpu_call *call, const product_kernel *product, const blas *library)
+{
+    blas_work w = {call, product, library, {.tiles = call->out.rows, .panels = used_panels(call, product)}};
     w.tasks.bands = CEIL_DIV(w.tasks.tiles, BLOCK_ROWS);
     w.tasks.groups = CEIL_DIV(w.tasks.panels, BLOCK_COLS / product->tile_cols);
     pool_run(call->threads, multiply_task, &w, w.tasks.bands * w.tasks.groups);

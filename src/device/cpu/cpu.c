@@ -8,7 +8,7 @@
 typedef struct {
     device base;
     cpu_level level;
-    sgemm_fn *sgemm; /* NULL unless a BLAS takes the float32 products */
+    blas blas; /* which may take the float32 products */
 } cpu_device;
 
 typedef struct {
@@ -38,9 +38,10 @@ static const cpu_level *level_of(const device *d)
 }
 
 /* NULL unless this matrix's product goes to a BLAS. */
-static sgemm_fn *sgemm_for(const device *d, const matrix *m)
+static const blas *blas_for(const device *d, const matrix *m)
 {
-    return m->format == FORMAT_REARRANGED ? ((const cpu_device *)d)->sgemm : NULL;
+    const blas *library = &((const cpu_device *)d)->blas;
+    return m->format == FORMAT_REARRANGED && library->sgemm ? library : NULL;
 }
 
 const product_kernel *product_for(const device *d, const matrix *m)
@@ -50,7 +51,7 @@ const product_kernel *product_for(const device *d, const matrix *m)
         return level->products[precision_for_format(m->format)];
     if (!level->kernels)
         return NULL;
-    bool balanced = m->format == FORMAT_REARRANGED && !sgemm_for(d, m) && level->kernels->rearranged_products &&
+    bool balanced = m->format == FORMAT_REARRANGED && !blas_for(d, m) && level->kernels->rearranged_products &&
                     m->type != DTYPE_F16;
     return balanced ? &level->kernels->rearranged_products[m->type] : &level->kernels->float_products[m->type];
 }
@@ -106,14 +107,14 @@ static device *cpu_open(const device_info *info, const device_settings *settings
                   wanted, info->capabilities);
         return NULL;
     }
-    if (d->level.kernels && !blas_open(option_text(settings->options, "cpu.blas"), settings->threads, &d->sgemm, err))
+    if (d->level.kernels && !blas_open(option_text(settings->options, "cpu.blas"), settings->threads, &d->blas, err))
         return NULL;
     device_info *own = &d->base.info;
     int threads = pool_size(settings->threads);
     snprintf(own->description, sizeof own->description, "%s, %d thread%s, %s kernels%s", platform_cpu_name().s, threads,
-             threads == 1 ? "" : "s", d->level.name, d->sgemm ? ", BLAS for f32" : "");
+             threads == 1 ? "" : "s", d->level.name, d->blas.sgemm ? ", BLAS for f32" : "");
     describe_arithmetic(&d->level, own);
-    own->rearranged_rows = d->sgemm ? 1 : own->rearranged_rows;
+    own->rearranged_rows = d->blas.sgemm ? 1 : own->rearranged_rows;
     return &d->base;
 }
 
@@ -133,7 +134,7 @@ static bool cpu_supports(device *d, const node *n, pirun_error *why)
 
 static int cpu_variants(const device *d, const node *n)
 {
-    bool own_product = n->op == OP_LINEAR && level_of(d)->kernels && !sgemm_for(d, n->weights);
+    bool own_product = n->op == OP_LINEAR && level_of(d)->kernels && !blas_for(d, n->weights);
     return own_product ? linear_variants(product_for(d, n->weights)) : 1;
 }
 
@@ -181,7 +182,7 @@ static size_t scratch_for(const device *d, const launch *l, const int *limits)
         return (size_t)l->out.cols * sizeof(float);
     if (!level_of(d)->kernels)
         return reference_scratch(l, threads);
-    if (l->node->op == OP_LINEAR && sgemm_for(d, l->node->weights))
+    if (l->node->op == OP_LINEAR && blas_for(d, l->node->weights))
         return blas_scratch(threads);
     if (l->node->op == OP_LINEAR)
         return linear_scratch(l, product_for(d, l->node->weights), limits, threads);
@@ -274,8 +275,8 @@ static bool run_launch(const cpu_queue *q, const launch *l, const int *variables
         return embed_run(&call, p->tokens, err);
     if (!call.kernels)
         reference_run(&call);
-    else if (m && sgemm_for(d, m))
-        blas_run(&call, product_for(d, m), sgemm_for(d, m));
+    else if (m && blas_for(d, m))
+        blas_run(&call, product_for(d, m), blas_for(d, m));
     else if (m)
         linear_run(&call, product_for(d, m));
     else if (l->node->op == OP_ATTENTION)
