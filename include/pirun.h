@@ -22,6 +22,8 @@ extern "C" {
 
 #define PIRUN_VERSION "0.1.0"
 
+#define PIRUN_MAX_IMAGE_SIDE 8192 /* the most pixels that an image may have in width, and in height */
+
 /* The version of the library that is loaded, which may be newer than this header. */
 PIRUN_API const char *pirun_version(void);
 

@@ -23,8 +23,9 @@ static bool read_frame_size(const char *typed, made_up_observation *o, pirun_err
     char *end;
     long long width = strtoll(typed, &end, 10), height = 0;
     if ((*end != 'x' && *end != 'X') || !text_to_integer(end + 1, &height) || !picture_size_is_valid(width, height))
-        return fail(err, PIRUN_BAD_ARGUMENT, "--frame-size takes WxH, such as 640x480, up to %d pixels; not '%s'",
-                    PICTURE_MAX_PIXELS, typed);
+        return fail(err, PIRUN_BAD_ARGUMENT,
+                    "--frame-size takes WxH, such as 640x480, up to %d a side and %d pixels; not '%s'",
+                    PIRUN_MAX_IMAGE_SIDE, PICTURE_MAX_PIXELS, typed);
     o->width = (int)width;
     o->height = (int)height;
     return true;

@@ -132,8 +132,8 @@ static bool read_trained_size(const cJSON *features, const cJSON *camera, int ne
             continue;
         const cJSON *shape = json_field(feature, "shape");
         const cJSON *height = cJSON_GetArrayItem(shape, 1), *width = cJSON_GetArrayItem(shape, 2);
-        if (number_at(cJSON_GetArrayItem(shape, 0), "") != 3 || !json_is_integer(height, 1, PICTURE_MAX_SIDE) ||
-            !json_is_integer(width, 1, PICTURE_MAX_SIDE))
+        if (number_at(cJSON_GetArrayItem(shape, 0), "") != 3 || !json_is_integer(height, 1, PIRUN_MAX_IMAGE_SIDE) ||
+            !json_is_integer(width, 1, PIRUN_MAX_IMAGE_SIDE))
             return false;
         out->height = (int)number_at(height, "");
         out->width = (int)number_at(width, "");

@@ -5,7 +5,7 @@
 
 bool picture_size_is_valid(long long width, long long height)
 {
-    return width >= 1 && height >= 1 && width <= PICTURE_MAX_SIDE && height <= PICTURE_MAX_SIDE &&
+    return width >= 1 && height >= 1 && width <= PIRUN_MAX_IMAGE_SIDE && height <= PIRUN_MAX_IMAGE_SIDE &&
            width * height <= PICTURE_MAX_PIXELS;
 }
 
@@ -13,7 +13,7 @@ bool picture_allocate(picture *p, long long width, long long height, int max_pix
 {
     if (!picture_size_is_valid(width, height) || width * height > max_pixels)
         return fail(err, PIRUN_BAD_FILE, "a picture of %lld x %lld is past the limit of %d a side and %d pixels", width,
-                    height, PICTURE_MAX_SIDE, max_pixels);
+                    height, PIRUN_MAX_IMAGE_SIDE, max_pixels);
     *p = (picture){(int)width, (int)height, arena_alloc(memory, (size_t)(width * height), 3, err)};
     return p->rgb;
 }

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 
-enum { PICTURE_MAX_SIDE = 16384, PICTURE_MAX_PIXELS = 64000000, PICTURE_MAX_FILE_BYTES = 400000000 };
+enum { PICTURE_MAX_PIXELS = 64000000, PICTURE_MAX_FILE_BYTES = 400000000 };
 
 typedef struct {
     int width, height;

@@ -14,9 +14,9 @@ static bool check_description(const pirun_image *image, pirun_error *err)
     if ((unsigned)image->type > PIRUN_PIXEL_F32 || (unsigned)image->layout > PIRUN_LAYOUT_CHW ||
         (unsigned)image->order > PIRUN_ORDER_BGR)
         return fail(err, PIRUN_BAD_ARGUMENT, "its type, layout or order is none of the values in pirun.h");
-    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > PICTURE_MAX_SIDE)
+    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > PIRUN_MAX_IMAGE_SIDE)
         return fail(err, PIRUN_BAD_REQUEST, "it is %d x %d pixels, but each side must be from 1 to %d", image->width,
-                    image->height, PICTURE_MAX_SIDE);
+                    image->height, PIRUN_MAX_IMAGE_SIDE);
     return true;
 }
 

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { PICTURE_MAX_SIDE = 8192, CHANNELS = 3 };
+enum { CHANNELS = 3 };
 
 typedef struct picture_view {
     const unsigned char *channels[CHANNELS]; /* the first pixel's red, green and blue */

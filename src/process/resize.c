@@ -41,9 +41,9 @@ resizer *resizer_open(const recipe_images *rule, arena *memory, pirun_error *err
         r.blends = arena_alloc(memory, size, sizeof *r.blends, err);
     } else {
         r.windows = arena_alloc(memory, size, sizeof *r.windows, err);
-        r.weights = arena_alloc(memory, PICTURE_MAX_SIDE + 2 * size, 2 * sizeof *r.weights, err);
-        r.source_row = arena_alloc(memory, PICTURE_MAX_SIDE, CHANNELS, err);
-        r.narrowed = arena_alloc(memory, PICTURE_MAX_SIDE * size + BLOCK, CHANNELS, err);
+        r.weights = arena_alloc(memory, PIRUN_MAX_IMAGE_SIDE + 2 * size, 2 * sizeof *r.weights, err);
+        r.source_row = arena_alloc(memory, PIRUN_MAX_IMAGE_SIDE, CHANNELS, err);
+        r.narrowed = arena_alloc(memory, PIRUN_MAX_IMAGE_SIDE * size + BLOCK, CHANNELS, err);
     }
     bool ok = r.blends || (r.windows && r.weights && r.source_row && r.narrowed);
     return ok ? arena_copy(memory, &r, 1, sizeof r, err) : NULL;

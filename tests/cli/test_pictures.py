@@ -106,6 +106,7 @@ DAMAGED = {
     "png-changed": (png(SCENE)[:2000] + b"oops" + png(SCENE)[2004:], "damaged"),
     "png-too-few-rows": (any_png(SCENE[:9], 2, 8), "damaged"),
     "png-wide": (any_png(SCENE, 2, 8, size=(2_000_000, 1)), "limit"),
+    "png-past-the-side": (any_png(SCENE, 2, 8, size=(8193, 1)), "limit of 8192 a side"),
     "png-large": (any_png(SCENE, 2, 8, size=(16_000, 16_000)), "limit"),
     "jpeg-cut": (saved()[:-200], "damaged"),
     "jpeg-progressive-cut": (saved(progressive=True)[:-100], "damaged"),

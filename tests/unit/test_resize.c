@@ -101,7 +101,8 @@ TEST(bars_follow_the_rule)
 TEST(the_thinnest_pictures_keep_a_line)
 {
     for (int form = 0; form < 4; form++) {
-        pirun_image image = {.width = form & 1 ? PICTURE_MAX_SIDE : 1, .height = form & 1 ? 1 : PICTURE_MAX_SIDE};
+        pirun_image image = {.width = form & 1 ? PIRUN_MAX_IMAGE_SIDE : 1,
+                             .height = form & 1 ? 1 : PIRUN_MAX_IMAGE_SIDE};
         const float *planes = resized(
             (recipe_images){3, form & 2 ? RESIZE_ANTIALIASED : RESIZE_BILINEAR, ALIGN_CENTER, -3}, with_pattern(image));
         assert_true(planes[0] == -3 && fabsf(planes[4]) <= 1);
@@ -130,7 +131,7 @@ TEST(bad_pictures_get_a_cure)
     }
     image.row_stride = 60;
     assert_fails_with(picture_from_image(&image, &from, &err), "row_stride is 60");
-    image.width = PICTURE_MAX_SIDE + 1;
+    image.width = PIRUN_MAX_IMAGE_SIDE + 1;
     assert_fails_with(picture_from_image(&image, &from, &err), "from 1 to 8192");
     image.pixels = NULL;
     assert_fails_with(picture_from_image(&image, &from, &err), "NULL");
