@@ -51,12 +51,18 @@ static bool search_folder(search *s, const char *folder, int depth)
     return true;
 }
 
+static bool search_checkpoint(search *s)
+{
+    const char *folder = s->r->out->folder, *given = s->r->given_folder;
+    if (!search_folder(s, folder, 0))
+        return false;
+    return s->paths || !given || text_equal(given, folder) || search_folder(s, given, 0);
+}
+
 bool statistics_search(reader *r, const char *const **paths)
 {
     search s = {.r = r};
-    bool ok = search_folder(&s, r->out->folder, 0);
-    if (ok && !s.paths && r->given_folder && !text_equal(r->given_folder, r->out->folder))
-        ok = search_folder(&s, r->given_folder, 0);
+    bool ok = search_checkpoint(&s);
     *paths = s.paths;
     return ok;
 }
@@ -73,15 +79,16 @@ bool statistics_offer(reader *r, const char *const *paths)
 
 bool statistics_read_stray(reader *r, robot_statistics *out)
 {
-    const char *const *paths;
+    search s = {.r = r};
     *out = (robot_statistics){0};
-    if (!statistics_search(r, &paths))
+    if (!search_checkpoint(&s))
         return false;
-    if (!paths || paths[1])
-        return statistics_offer(r, paths);
-    return statistics_read(r, paths[0], out) &&
+    bool may_have_missed_some = s.entries > MAX_ENTRIES;
+    if (s.found != 1 || may_have_missed_some)
+        return statistics_offer(r, s.paths);
+    return statistics_read(r, s.paths[0], out) &&
            reader_assume(r,
                          "The statistics are not in their usual place, so the only ones in the folder are used: %s. "
                          "`statistics=FILE` confirms them or gives others.",
-                         paths[0]);
+                         s.paths[0]);
 }

@@ -140,6 +140,16 @@ def test_several_stray_files_are_offered(pirun, tmp_path):
     pirun.refuses("infer", copy, *LIBERO.flags(), saying=["one/norm_stats.json", "two/norm_stats.json", "--statistics"])
 
 
+def test_a_stray_file_is_not_taken_if_the_search_stopped_short(pirun, tmp_path):
+    copy = Checkpoint.copy(LIBERO.checkpoint, tmp_path / "copy")
+    for name in ("a", "z"):
+        shutil.copytree((copy / LIBERO_STATISTICS).parent, copy / name)
+    shutil.rmtree(copy / "assets")
+    for number in range(2000):
+        (copy / f"log-{number}.txt").touch()
+    pirun.refuses("infer", copy, *LIBERO.flags(), saying=["a/norm_stats.json", "--statistics"])
+
+
 @pytest.mark.parametrize("keep", ["policy_p*.json", "nothing"])
 def test_lerobots_statistics_as_a_datasets_file(pirun, tmp_path, keep):
     copy = Checkpoint.copy(LEROBOT.checkpoint, tmp_path / "copy")
