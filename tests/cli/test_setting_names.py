@@ -14,6 +14,7 @@ import pytest
 from harness import PROGRAM, ROOT, TOKENIZER_MODEL, Pirun, find_case
 from harness.exports import Exports, metadata_of
 from harness.package import pirun as package
+from harness.package import python
 from harness.server import Server, demo_message, pack
 from pirun._library import with_flags
 from pirun.fleet import replica
@@ -232,3 +233,14 @@ def test_an_export_stores_settings_for_each_front_end_to_show(pirun: Pirun, expo
     assert "`preprocessing=0.4`" in " ".join(package.inspect(path)["assumptions"])
     assert "--preprocessing 0.4" in " ".join(pirun.json("inspect", path)["assumptions"])
     assert "--preprocessing 0.4" in " ".join(pirun.succeeds("inspect", path).stdout.split())
+
+
+def test_a_fleet_takes_every_loading_and_running_flag(pirun: Pirun) -> None:
+    shared = pirun.succeeds("infer", "--help").stdout.partition("\nLoading:")[2]
+    flags = set(re.findall(r"^  (--[\w-]+)", shared, re.MULTILINE))
+    usage = python(
+        "import runpy, sys; sys.argv = ['', '-h']; runpy.run_module('pirun.fleet', run_name='__main__')",
+        capture_output=True,
+        text=True,
+    ).stdout
+    assert "--backbone" in flags and flags <= set(re.findall(r"--[\w-]+", usage))

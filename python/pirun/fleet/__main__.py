@@ -20,7 +20,7 @@ from ..errors import Error
 NAME = "pirun"
 KEY_VARIABLE = "PIRUN_API_KEY"
 SETTINGS = (
-    "tokenizer preset recipe steps base statistics statistics-set preprocessing prompt-template padding-bin "
+    "tokenizer backbone preset recipe steps base statistics statistics-set preprocessing prompt-template padding-bin "
     "ignore-tensors default-prompt device compile-mode precision threads cache-dir provider onnxruntime"
 )
 SWITCHES = "raw strict"
@@ -122,7 +122,7 @@ def serve_until_stopped(args: argparse.Namespace, cleanup: ExitStack) -> None:
 def main() -> None:
     args = parse_arguments()
     if not find_spec("ray"):
-        sys.exit("pirun: error: a fleet needs Ray; in pirun's source folder, run `pip install '.[ray]'`")
+        sys.exit("pirun: error: a fleet needs Ray; run `pip install 'pirun[ray]'` in this environment")
     try:
         with ExitStack() as cleanup:
             serve_until_stopped(args, cleanup)
