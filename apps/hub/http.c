@@ -71,6 +71,24 @@ static text origin_of(const char *url)
     return origin;
 }
 
+/* The file of trusted certificates, or NULL. A bundled libcurl knows only where its own build system kept them. */
+static const char *find_certificates(void)
+{
+    static const char *const places[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* Red Hat */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",                                 /* macOS */
+    };
+    /* curl and Python read these, but libcurl by itself does not. */
+    const char *chosen = FIRST_SET("CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE");
+    for (int i = 0; !chosen && i < COUNT_OF(places); i++)
+        if (is_file(places[i]))
+            chosen = places[i];
+    return chosen;
+}
+
 static void release_curl(void *curl)
 {
     curl_easy_cleanup(curl);
@@ -85,6 +103,7 @@ bool http_open(http_client *client, arena *memory, pirun_error *err)
     if (!origin_of(client->endpoint.s).s[0])
         return fail(err, PIRUN_IO_ERROR, "HF_ENDPOINT is '%s', but must be an address that starts with https://",
                     client->endpoint.s);
+    client->certificates = find_certificates();
     client->curl = curl_easy_init();
     return (client->curl || fail(err, PIRUN_IO_ERROR, "libcurl did not start")) &&
            arena_defer(memory, release_curl, client->curl, err) && find_token(&client->token, memory, err);
@@ -188,10 +207,10 @@ static void set_options(transfer *t, const char *url, const char *token)
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
     }
-    /* curl and Python read these, but libcurl by itself does not. */
-    const char *certificates = FIRST_SET("CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE");
-    if (certificates)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
+    if (t->client->certificates) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, t->client->certificates);
+        curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, t->client->certificates);
+    }
 }
 
 static bool fail_with_status(const transfer *t, const char *origin)
@@ -207,6 +226,13 @@ static bool fail_with_status(const transfer *t, const char *origin)
 
 static bool fail_to_connect(const transfer *t, const char *origin, CURLcode result)
 {
+    const char *certificates = t->client->certificates;
+    if (result == CURLE_SSL_CACERT_BADFILE)
+        return fail(t->err, PIRUN_IO_ERROR,
+                    "cannot check %s, as there are no SSL certificates %s %s; install the package ca-certificates, or "
+                    "name a file of them in SSL_CERT_FILE",
+                    origin, certificates ? "in" : "on", certificates ? certificates : "this system");
+
     /* Without a network, or with a wrong address or certificate, the very first request fails, and will again. */
     bool broke_off = result == CURLE_GOT_NOTHING || result == CURLE_RECV_ERROR || result == CURLE_SEND_ERROR;
     t->reply->transient = (t->client->answered || broke_off) && result != CURLE_PEER_FAILED_VERIFICATION;

@@ -5,10 +5,11 @@
 
 typedef struct {
     void *curl;
-    text endpoint; /* without a final slash */
-    text token;    /* may be empty. It goes only to the endpoint's own scheme, host and port */
-    int patience;  /* the seconds for which a request that gets no further is tried again */
-    bool answered; /* a reply has come, so there is a network */
+    text endpoint;            /* without a final slash */
+    text token;               /* may be empty. It goes only to the endpoint's own scheme, host and port */
+    int patience;             /* the seconds for which a request that gets no further is tried again */
+    bool answered;            /* a reply has come, so there is a network */
+    const char *certificates; /* the file of those that are trusted; NULL leaves it to libcurl */
 } http_client;
 
 /* Reads $HF_ENDPOINT, and the token from $HF_TOKEN or its file. The client closes with the arena. */

@@ -1,4 +1,4 @@
-"""The archive of `make dist`. `make test-dist` also runs it in a system that has nothing but Python and NumPy."""
+"""The archive of `make archive`. `make test-dist` also runs it in a system that has nothing but Python."""
 
 import os
 import re
@@ -154,3 +154,10 @@ def test_a_download_trusts_the_certificates_of_the_host(root, tmp_path, request,
     variables = dict.fromkeys([*CERTIFICATE_VARIABLES, "HF_HUB_OFFLINE"]) | {"HF_ENDPOINT": address}
     errors = run(*with_own_etc, root / "bin/pirun", "download", "someone/arm", cwd=tmp_path, **variables).stderr
     assert ("SSL" if place == "nowhere.crt" else "has no public repository") in errors
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl")
+def test_missing_certificates_are_named(pirun, https_hub):
+    variables = dict.fromkeys([*CERTIFICATE_VARIABLES, "HF_HUB_OFFLINE"]) | {"HF_ENDPOINT": https_hub}
+    variables["SSL_CERT_FILE"] = "absent.pem"
+    pirun.refuses("download", "someone/arm", env=variables, saying=["in absent.pem", "ca-certificates"])
