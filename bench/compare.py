@@ -64,7 +64,7 @@ def contenders(args: argparse.Namespace, prompt: str, observation_flags: list[st
     model, runs, threads = str(args.checkpoint), f"--runs={args.runs}", f"--threads={args.threads}"
     found = []
     for dtype in (args.dtype or ["float32"]) if args.lerobot else []:
-        command = [args.lerobot, str(HERE / "run_lerobot.py"), model, f"--dtype={dtype}", runs, threads]
+        command = [args.lerobot, str(HERE / "run_lerobot.py"), model, "--dtype", *shlex.split(dtype), runs, threads]
         found.append(Contender(f"LeRobot {dtype}", [*command, f"--device={args.lerobot_device}"]))
     for config in args.config or ["--precision auto"]:
         words = shlex.split(config)
@@ -139,7 +139,9 @@ def main() -> int:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--pirun", default=str(HERE.parent / "build/pirun"))
     parser.add_argument("--lerobot", metavar="PYTHON", help="an interpreter that has LeRobot 0.7.1")
-    parser.add_argument("--dtype", action="append", help="LeRobot's: float32 or bfloat16; may be repeated")
+    parser.add_argument(
+        "--dtype", action="append", help="LeRobot's: float32 or bfloat16, then maybe --compile; repeatable"
+    )
     parser.add_argument("--lerobot-device", default="cpu", help="PyTorch's name for it, such as cuda")
     parser.add_argument("--openvino", metavar="PYTHON", default=sys.executable, help="an interpreter that has OpenVINO")
     parser.add_argument("--openvino-model", action="append", help="from run_openvino.py, and flags; may be repeated")

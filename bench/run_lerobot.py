@@ -112,9 +112,9 @@ def load_smolvla(checkpoint: Path, config: Any, dtype: str) -> Any:
 
 
 class Runner:
-    def __init__(self, checkpoint: Path, dtype: str = "float32", device: str = "cpu") -> None:
+    def __init__(self, checkpoint: Path, dtype: str = "float32", device: str = "cpu", compiled: bool = False) -> None:
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.device, config.compile_model = device, False
+        config.device, config.compile_model = device, compiled
         if config.type == "smolvla":
             self.policy = load_smolvla(checkpoint, config, dtype)
         else:
@@ -150,6 +150,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--device", default="cpu", help="PyTorch's name for it, such as cuda")
+    parser.add_argument("--compile", action="store_true", help="LeRobot's compile_model, which uses torch.compile")
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
@@ -159,7 +160,7 @@ def main() -> None:
     output, sys.stdout = sys.stdout, sys.stderr  # LeRobot prints as it goes
 
     start = time.perf_counter()
-    runner = Runner(args.checkpoint, args.dtype, args.device)
+    runner = Runner(args.checkpoint, args.dtype, args.device, args.compile)
     load_ms = 1e3 * (time.perf_counter() - start)
     result = runner.infer(workload.observe(args.checkpoint, seed=0))  # this is also the warm-up
     median_ms = workload.median_ms(
