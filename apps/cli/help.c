@@ -22,7 +22,7 @@ void print_command_help(const command *c)
     if (c->takes_model)
         say("\nMODEL is a checkpoint's folder, owner/name[@revision] on the Hugging Face Hub, or demo.\n");
     if (c->takes_dataset)
-        say("DATASET is a LeRobot dataset's folder, or its owner/name on the Hub.\n");
+        say("DATASET is a LeRobot dataset's folder, its owner/name on the Hub, or demo.\n");
     for (int i = 0; i < COMMAND_MAX_GROUPS && c->groups[i]; i++) {
         say("\n%s:\n", c->groups[i]->title);
         for (const flag *f = c->groups[i]->flags; f->name; f++)

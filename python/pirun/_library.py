@@ -16,6 +16,7 @@ from . import errors
 NATIVE = Path(os.environ.get("PIRUN_NATIVE_DIR") or Path(__file__).parent / "native").absolute()
 PROGRAM = NATIVE / "pirun"
 DEMO = NATIVE / "share/pirun/demo"
+DEMO_DATASET = NATIVE / "share/pirun/demo-dataset"
 
 NO_ACTION = 11
 SERVER_ERROR = 12
@@ -181,7 +182,7 @@ def _load() -> ctypes.CDLL:
     try:
         loaded = ctypes.CDLL(str(path))
     except OSError as problem:
-        cure = "install the system library that it names" if path.exists() else "install pirun with `pip install .`"
+        cure = "install the system library that it names" if path.exists() else "install pirun with pip"
         raise ImportError(f"pirun cannot load its library ({problem}); {cure}") from None
     for name, (result, *arguments) in SIGNATURES.items():
         function = getattr(loaded, f"pirun_{name}")

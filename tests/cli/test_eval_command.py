@@ -8,6 +8,7 @@ import os
 import pty
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -69,7 +70,7 @@ def test_a_python_without_the_extra_says_how_to_get_it(pirun, tmp_path, command,
     (tmp_path / "absent").mkdir()
     (tmp_path / f"absent/{module}.py").write_text(f"raise ModuleNotFoundError('No module named {module}')")
     path = {"PYTHONPATH": f"{tmp_path / 'absent'}:{VARIABLES['PYTHONPATH']}"}
-    errors = pirun.refuses(*command.split(), env=path, saying=["pirun[eval]", "pip install '.[eval]'", module])
+    errors = pirun.refuses(*command.split(), env=path, saying=["pip install 'pirun[eval]'", module])
     assert len(errors.splitlines()) == 1
 
 
@@ -317,3 +318,10 @@ def test_verify_takes_a_memorys_history_from_a_dataset(pirun, tmp_path):
     folder = write_tables(tmp_path / "data", {STATE: [fixture.usual("state", 0, 70)]}, ["front", "wrist"])
     result = pirun.json("verify", fixture.model, "--dataset", folder, "--observations=3", *QUICK)
     assert (result["passed"], result["observations"]) == (True, 3)
+
+
+def test_demo_names_the_bundled_dataset_even_beside_a_folder_of_that_name(pirun, tmp_path):
+    shutil.copytree(GOOD, tmp_path / "demo")
+    bundled = pirun.succeeds("eval", "demo", "demo", "--every=64", "--json")
+    assert len(json.loads(bundled.stdout)["episodes"]) == 10 and "write ./demo" in bundled.stderr
+    assert len(pirun.json("eval", "demo", "./demo", "--every=64")["episodes"]) == 5

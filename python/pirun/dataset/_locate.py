@@ -1,11 +1,13 @@
 """From what a user typed to a dataset's files."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from .._library import DEMO_DATASET
 from ..errors import InputOutputError, NotFoundError, UnsupportedError
 from ._folder import Folder, stays_inside
 from ._info import INFO
@@ -30,6 +32,9 @@ def lerobot_home() -> Path:
 
 
 def locate(name: str) -> Folder:
+    if name == "demo":
+        return _bundled()
+
     path = os.path.expanduser(name)
     if os.path.exists(path):
         return _local(Path(path))
@@ -52,6 +57,14 @@ def locate(name: str) -> Folder:
         if "://" in name:
             raise
         raise type(error)(f"there is no folder {os.path.abspath(path)}, and {error}") from error
+
+
+def _bundled() -> Folder:
+    if Path("demo", INFO).exists():
+        logging.getLogger("pirun").warning(
+            "`demo` is the dataset that comes with pirun; write ./demo for the folder here"
+        )
+    return _local(DEMO_DATASET)
 
 
 def _local(path: Path) -> Folder:

@@ -23,7 +23,7 @@ def _check_extra() -> None:
         except ImportError as problem:
             raise UnsupportedError(
                 f"reading a dataset needs the extra pirun[eval], but {sys.executable} cannot import {name} "
-                f"({problem}); in pirun's source folder, run `pip install '.[eval]'`"
+                f"({problem}); run `pip install 'pirun[eval]'` there"
             ) from None
 
 
