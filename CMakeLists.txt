@@ -45,8 +45,7 @@ include(cmake/fuzz.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-set(library_needs libcjson libzstd libutf8proc)
-pkg_check_modules(LIBRARY_NEEDS REQUIRED IMPORTED_TARGET ${library_needs})
+pkg_check_modules(LIBRARY_NEEDS REQUIRED IMPORTED_TARGET libcjson libzstd libutf8proc)
 
 add_subdirectory(src)
 if(PIRUN_APPS OR PIRUN_TESTS)

@@ -1,11 +1,13 @@
 # A thin layer over CMake. PREFIX, DESTDIR, CC, CMAKE_FLAGS, WERROR=ON and SECONDS may be set.
 #
-#   build      build/pirun and the libraries       lint      formatting, #includes, clang-tidy, ruff and mypy
+#   build      build/pirun and the libraries       lint      formatting, #includes and the other linters
 #   demo       build, and run a bundled policy     format    rewrite the sources in the project's style
 #   test       all tests, also under sanitizers    fuzz      run each fuzz target (or ONLY=npy) for SECONDS
 #   test-full  the same, with whole sweeps         install   into PREFIX, by default /usr/local
 #   test-gpu   conformance and the full-size benchmarks on real GPUs; GPU_FLAGS=--help lists its choices
-#   dist       an archive in dist/ that runs pirun and the same check on a machine that cannot build them
+#   wheels     the source archive and the Python wheels, in dist/; on Linux this needs micromamba
+#   archive    the program with its libraries and the GPU check, in dist/
+#   dist       both of those
 #
 # test-lerobot, test-fleet and test-dist download LeRobot, Ray and a Debian system, so `make test` leaves them out.
 
@@ -20,7 +22,7 @@ configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) -
 	$(if $(WERROR),-DPIRUN_WERROR=$(WERROR)) $(2) $(CMAKE_FLAGS)
 
 .NOTPARALLEL:
-.PHONY: build demo install dist clean lint format fuzz test test-full test-native test-address test-threads test-fuzz \
+.PHONY: build demo install dist archive wheels clean lint format fuzz test test-full test-native test-address test-threads test-fuzz \
 	test-cross test-gpu test-dist test-lerobot test-fleet build-tests build-address test-packages
 
 build:
@@ -34,9 +36,17 @@ demo: build
 install: build
 	cmake --install build $(if $(PREFIX),--prefix "$(PREFIX)")
 
-dist: build
-	@scripts/install-packages dist
+dist: archive wheels
+
+archive: build
+	@scripts/install-packages archive
 	scripts/make-archive build dist
+
+wheels:
+	@scripts/install-packages build wheels
+	python3 -m venv build/venv-dist
+	build/venv-dist/bin/python -m pip install -q -r scripts/dist-requirements.txt
+	build/venv-dist/bin/python scripts/make_wheels.py dist
 
 clean:
 	rm -rf build dist
@@ -73,16 +83,16 @@ has_numpy = $(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell python3 -c 'import 
 test-gpu: build $(if $(has_numpy),,$(TOOLS))
 	$(if $(has_numpy),python3,$(PYTHON)) tests/gpu/run.py --results build/test-gpu.txt $(GPU_FLAGS)
 
-test-dist: build
-	@scripts/install-packages dist test-dist
-	tests/dist/run build $(GPU_FLAGS)
+test-dist: dist
+	@scripts/install-packages test-dist
+	tests/dist/run dist $(GPU_FLAGS)
 
 # LEROBOT_PYTHON is 3.12 or later. If it has LeRobot or PyTorch already, that copy is used.
 LEROBOT_PYTHON = python3
 test-lerobot: build
 	$(LEROBOT_PYTHON) -m venv --system-site-packages build/venv-lerobot
-	$(LEROBOT) -m pip install -q -r python/lerobot-plugin/test-requirements.txt ./python/lerobot-plugin
-	$(LEROBOT) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
+	$(LEROBOT) -m pip install -q -r python/lerobot-plugin/test-requirements.txt
+	$(LEROBOT) -m pip install -q --no-deps -r tests/requirements-no-deps.txt ./python/lerobot-plugin
 	$(offline) tests/isolated $(LEROBOT) -m pytest -q tests/cli/test_lerobot_plugin*.py tests/cli/test_lerobot_train.py
 LEROBOT = build/venv-lerobot/bin/python
 
@@ -122,11 +132,13 @@ build-address: test-packages
 ADDRESS = -DPIRUN_SANITIZE=address,undefined
 
 test-packages:
-	@scripts/install-packages build test dist
+	@scripts/install-packages build test archive
 
+# examples/run_onnx.py is tested with this version too, beside the older one in requirements.txt.
+NEWEST_TOKENIZERS = tokenizers==1.0.1
 $(TOOLS): tests/requirements.txt tests/requirements-no-deps.txt | test-packages
 	python3 -m venv build/venv
 	$(PYTHON) -m pip install -q -r tests/requirements.txt
 	$(PYTHON) -m pip install -q --no-deps -r tests/requirements-no-deps.txt
-	$(PYTHON) -m pip install -q --no-deps --upgrade --target build/venv/newest-tokenizers tokenizers==1.0.1
+	$(PYTHON) -m pip install -q --no-deps --upgrade --target build/venv/newest-tokenizers $(NEWEST_TOKENIZERS)
 	touch $@

@@ -6,6 +6,7 @@ add_dependencies(products pirun_shared pirun_static)
 if(TARGET pirun)
     add_dependencies(products pirun pirun_python)
     install(TARGETS pirun)
+    install(FILES packaging/pirun@.service DESTINATION lib/systemd/system)
 endif()
 install(FILES include/pirun.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
@@ -19,7 +20,7 @@ install(FILES cmake/pirun-config.cmake ${PROJECT_BINARY_DIR}/pirun-config-versio
 
 # Paths are relative to the .pc file, since `cmake --install --prefix` may choose the prefix after it is written.
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(JOIN library_needs " " private_needs)
+list(JOIN LIBRARY_NEEDS_LDFLAGS " " private_flags)
 list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE dl_flag)
 configure_file(cmake/pirun.pc.in pirun.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/pirun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
@@ -28,8 +29,10 @@ install(FILES ${PROJECT_BINARY_DIR}/pirun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 if(TARGET pirun)
     set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
     install(TARGETS pirun pirun_python DESTINATION pirun/native ${in_wheel})
-    install(DIRECTORY demo/checkpoint/ DESTINATION pirun/native/share/pirun/demo ${in_wheel})
-    install(FILES ${PROJECT_BINARY_DIR}/share/pirun/page.html DESTINATION pirun/native/share/pirun ${in_wheel})
+    install(DIRECTORY ${PROJECT_BINARY_DIR}/share/pirun DESTINATION pirun/native/share ${in_wheel})
+    if(SKBUILD) # pip puts this folder's content at the root of the environment
+        install(FILES packaging/pirun@.service DESTINATION ${SKBUILD_DATA_DIR}/lib/systemd/system ${in_wheel})
+    endif()
 endif()
 
 # What scripts/make-archive starts from. It keeps bin/ for its launchers.
@@ -38,5 +41,6 @@ if(TARGET pirun)
     install(TARGETS pirun DESTINATION libexec ${in_archive})
     install(TARGETS pirun_shared LIBRARY DESTINATION lib ${in_archive})
     install(FILES include/pirun.h DESTINATION include ${in_archive})
+    install(FILES packaging/pirun@.service DESTINATION lib/systemd/system ${in_archive})
     install(DIRECTORY demo/checkpoint/ DESTINATION libexec/share/pirun/demo ${in_archive})
 endif()

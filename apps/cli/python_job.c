@@ -10,7 +10,7 @@
 
 extern char **environ;
 
-#define HOW_TO_INSTALL "in pirun's source folder, run `pip install '.[eval]'`"
+#define HOW_TO_INSTALL "run `pip install 'WHEEL[eval]'` on pirun's wheel, or `pip install '.[eval]'` in its source"
 
 /* Python would look for modules in the working directory first, and answer Ctrl-C with a traceback, and late. */
 static const char START[] = "import sys\n"

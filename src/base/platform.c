@@ -13,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -316,10 +315,15 @@ int64_t platform_changed_time(const struct stat *status)
     return nanoseconds(status->CHANGED_TIME);
 }
 
+/* Not getentropy, which the wheel's glibc 2.17 lacks. */
 uint64_t platform_entropy(void)
 {
     uint64_t value;
-    return getentropy(&value, sizeof value) == 0 ? value : (uint64_t)(platform_seconds() * 1e9);
+    int source = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+    bool is_random = source >= 0 && read(source, &value, sizeof value) == sizeof value;
+    if (source >= 0)
+        close(source);
+    return is_random ? value : (uint64_t)(platform_seconds() * 1e9);
 }
 
 text platform_own_path(void)

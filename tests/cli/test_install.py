@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import PROGRAM, ROOT, SANITIZED, TOKENIZER_MODEL, find_case
+from harness.manual import code_blocks, section
 from workload import png
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="builds with sanitizers are not installed")
@@ -17,8 +19,9 @@ pytestmark = pytest.mark.skipif(SANITIZED, reason="builds with sanitizers are no
 CASE = find_case("lerobot-pi05/native")
 
 
-def call(*command, **env):
-    return subprocess.run(command, env=os.environ | env, check=True, stdout=subprocess.PIPE, text=True).stdout
+def call(*command, folder=None, **env):
+    variables = {name: value for name, value in os.environ.items() if not name.endswith("LD_LIBRARY_PATH")} | env
+    return subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +38,14 @@ def libraries(prefix):
 
 
 @pytest.fixture
-def check_example(pirun, tmp_path, libraries):
+def check_example(pirun, tmp_path):
     (tmp_path / "black.png").write_bytes(png(np.zeros((480, 640, 3), np.uint8)))
     images = dict.fromkeys(CASE.data["images"], tmp_path / "black.png")
     flags = CASE.flags(prompt="pick up the red cube", state=[0, 28, -6, 52, -52, 18], images=images, noise=None)
     expected = pirun.json("infer", CASE.checkpoint, *flags, "--seed=0")["actions"]
 
     def check(program):
-        paths = dict.fromkeys(["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"], str(libraries))
-        printed = call(program, CASE.checkpoint, TOKENIZER_MODEL, **paths)
+        printed = call(program, CASE.checkpoint, TOKENIZER_MODEL)
         assert np.abs(np.loadtxt(printed.splitlines()) - expected).max() < 1e-4
 
     return check
@@ -95,11 +97,27 @@ def test_the_manual_quotes_the_control_loop():
 
 @pytest.mark.parametrize("static", [False, True])
 def test_the_example_builds_with_pkg_config(libraries, tmp_path, check_example, static):
-    path = os.pathsep.join([str(libraries / "pkgconfig"), os.environ.get("PKG_CONFIG_PATH", "")])
-    flags = shlex.split(call("pkg-config", "--cflags", "--libs", *["--static"] * static, "pirun", PKG_CONFIG_PATH=path))
+    alone = {"PKG_CONFIG_LIBDIR": str(libraries / "pkgconfig"), "PKG_CONFIG_PATH": ""}  # no other package's files
+    flags = shlex.split(call("pkg-config", "--cflags", "--libs", *["--static"] * static, "pirun", **alone))
     flags = [libraries / "libpirun.a" if static and flag == "-lpirun" else flag for flag in flags]
     call("cc", "-std=c11", "-Wall", "-Wpedantic", "-Werror", ROOT / "examples/infer.c", "-o", tmp_path / "a", *flags)
     check_example(tmp_path / "a")
+
+
+def test_the_manuals_steps_give_programs_that_start(prefix, tmp_path, check_example):
+    _, with_cc, project, with_cmake = (code for _, code in code_blocks(section("docs/install.md", "C library")))
+    (tmp_path / ".local").symlink_to(prefix)
+    source = tmp_path / "source"
+    source.mkdir()
+    shutil.copy(ROOT / "examples/infer.c", source / "robot.c")
+    (source / "CMakeLists.txt").write_text(project + "install(TARGETS robot)\n")
+    call("sh", "-ec", with_cc + with_cmake + "cmake --install build --prefix .", folder=source, HOME=str(tmp_path))
+    for program in ("robot", "build/robot", "bin/robot"):
+        check_example(source / program)
+
+
+def test_systemd_finds_the_unit(prefix):
+    assert (prefix / "lib/systemd/system/pirun@.service").is_file()
 
 
 def test_the_header_is_valid_cpp(prefix):

@@ -9,7 +9,7 @@ import sysconfig
 import zipfile
 
 import pytest
-from harness import FIXTURES, FULL, PROGRAM, ROOT, SANITIZED
+from harness import FULL, PROGRAM, ROOT, SANITIZED
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="builds with sanitizers are not installed")
 only_in_full = pytest.mark.skipif(not FULL, reason="it compiles pirun once more; set PIRUN_TEST_FULL=1")
@@ -37,8 +37,9 @@ def install_and_check(source, folder):
     (packages / "tools.pth").write_text(sysconfig.get_path("purelib"))  # for NumPy and the build back end
     call(*PIP, "--python", python, "install", *OFFLINE, source, folder=folder)
     check_demo(folder / "env/bin/pirun", folder)
-    evaluation = "eval", "demo", FIXTURES / "datasets/v3.0-video", "--frames=2", "--json", "--report=report.html"
+    evaluation = "eval", "demo", "demo", "--frames=2", "--json", "--report=report.html"
     assert json.loads(call(folder / "env/bin/pirun", *evaluation, folder=folder))["frames"] == 2
+    assert (folder / "env/lib/systemd/system/pirun@.service").is_file()
     code = "import pirun; print(pirun.Policy('demo').description['model'])"
     assert call(python, "-c", code, folder=folder).startswith(str(packages))
 
@@ -56,6 +57,22 @@ def test_a_wheel_holds_the_library_the_command_and_the_demo(tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 def test_pip_installs_from_git(tmp_path):
     install_and_check(f"git+{ROOT.as_uri()}", tmp_path)
+
+
+@only_in_full
+def test_pip_installs_from_the_source_archive(tmp_path):
+    code = f"import scikit_build_core.build as backend; backend.build_sdist({str(tmp_path)!r})"
+    call(sys.executable, "-c", code, folder=ROOT)
+    install_and_check(next(tmp_path.glob("pirun-*.tar.gz")), tmp_path)
+
+
+def test_the_plugin_has_and_needs_the_programs_version(tmp_path):
+    version = call(PROGRAM, "--version", folder=tmp_path).split()[1]
+    call(*PIP, "wheel", *OFFLINE, "--ignore-requires-python", ROOT / "python/lerobot-plugin", folder=tmp_path)
+    wheel = zipfile.ZipFile(tmp_path / f"lerobot_policy_pirun-{version}-py3-none-any.whl")
+    metadata = wheel.read(f"lerobot_policy_pirun-{version}.dist-info/METADATA").decode()
+    assert f"Requires-Dist: pirun[remote]=={version}\n" in metadata
+    assert "lerobot_policy_pirun/pipelines/policy_preprocessor.json" in wheel.namelist()
 
 
 def test_cmake_installs_the_demo(tmp_path):

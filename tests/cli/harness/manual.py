@@ -1,0 +1,19 @@
+"""Reads the manual's examples."""
+
+import re
+import textwrap
+
+from .program import ROOT
+
+
+def section(page, heading):
+    """From that heading to the next of the second level."""
+    _, found, rest = (ROOT / page).read_text().partition(f"\n## {heading}\n")
+    assert found, f"{page} has no section {heading}"
+    return rest.partition("\n## ")[0]
+
+
+def code_blocks(text):
+    """Each block's language and code."""
+    blocks = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
+    return [(language, textwrap.dedent(code)) for language, code in blocks]
