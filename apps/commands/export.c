@@ -12,7 +12,7 @@ static const flag_group content_flags = {
         {"cameras", "KEY,KEY|all", "the cameras that get an input (default: all that the policy was trained with)"},
         {"max-tokens", "N", "the padded prompt's length (default: the policy's); a shorter one is faster"},
         {"rtc-mode", "MODE", "the real-time chunking that the file can do: guided, trained or all"},
-        {"require-inputs", NULL, "the same as --rtc-mode with the policy's default mode"},
+        {"require-inputs", NULL, "the same as --rtc-mode trained, if that is the policy's default mode"},
         {"inputs", "NAME,NAME",
          "the inputs to keep beside those that are needed: all (the default), opentau, none, or names"},
         {"weights", "TYPE", "how the matrices are stored: f32 (the default), f16 or bf16"},

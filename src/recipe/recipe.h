@@ -89,7 +89,7 @@ typedef struct {
     int width;        /* the columns that the robot gets */
     int padded_width; /* the columns that the network has */
     int horizon;
-    int play_rows; /* how many rows upstream plays before it asks again; only advice */
+    int play_rows; /* how many rows upstream plays before it asks again */
     const char *const *names;
     normalization normalization;
     normalization previous; /* brings a previous chunk into the network; NORM_IDENTITY only if `normalization` is */
