@@ -43,7 +43,7 @@ archive: build
 	scripts/make-archive build dist
 
 wheels:
-	@scripts/install-packages build wheels
+	@scripts/install-packages build python
 	python3 -m venv build/venv-dist
 	build/venv-dist/bin/python -m pip install -q -r scripts/dist-requirements.txt
 	build/venv-dist/bin/python scripts/make_wheels.py dist
@@ -132,7 +132,7 @@ build-address: test-packages
 ADDRESS = -DPIRUN_SANITIZE=address,undefined
 
 test-packages:
-	@scripts/install-packages build test archive
+	@scripts/install-packages build python test archive
 
 # examples/run_onnx.py is tested with this version too, beside the older one in requirements.txt.
 NEWEST_TOKENIZERS = tokenizers==1.0.1

@@ -164,6 +164,8 @@ def main() -> None:
         add_licences(unpacked, system)
 
         output.mkdir(parents=True, exist_ok=True)
+        for earlier in [*output.glob("pirun-*.whl"), *output.glob("lerobot_policy_pirun-*.whl")]:
+            earlier.unlink()  # the manual finds the wheel by a pattern
         run("wheel", "pack", "--dest-dir", output, unpacked)
         shutil.copy(next(work.glob("plain/*.tar.gz")), output)
         run("pyproject-build", "--wheel", "--outdir", output, ROOT / "python/lerobot-plugin")

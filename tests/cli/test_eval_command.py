@@ -70,7 +70,7 @@ def test_a_python_without_the_extra_says_how_to_get_it(pirun, tmp_path, command,
     (tmp_path / "absent").mkdir()
     (tmp_path / f"absent/{module}.py").write_text(f"raise ModuleNotFoundError('No module named {module}')")
     path = {"PYTHONPATH": f"{tmp_path / 'absent'}:{VARIABLES['PYTHONPATH']}"}
-    errors = pirun.refuses(*command.split(), env=path, saying=["pip install 'pirun[eval]'", module])
+    errors = pirun.refuses(*command.split(), env=path, saying=["pirun[eval]", "pip install '.[eval]'", module])
     assert len(errors.splitlines()) == 1
 
 

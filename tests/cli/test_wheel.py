@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import zipfile
 
 import pytest
@@ -59,11 +60,25 @@ def test_pip_installs_from_git(tmp_path):
     install_and_check(f"git+{ROOT.as_uri()}", tmp_path)
 
 
+def source_archive(source, folder):
+    code = f"import scikit_build_core.build as backend; backend.build_sdist({str(folder)!r})"
+    call(sys.executable, "-c", code, folder=source)
+    return next(folder.glob("pirun-*.tar.gz"))
+
+
 @only_in_full
 def test_pip_installs_from_the_source_archive(tmp_path):
-    code = f"import scikit_build_core.build as backend; backend.build_sdist({str(tmp_path)!r})"
-    call(sys.executable, "-c", code, folder=ROOT)
-    install_and_check(next(tmp_path.glob("pirun-*.tar.gz")), tmp_path)
+    install_and_check(source_archive(ROOT, tmp_path), tmp_path)
+
+
+def test_the_source_archive_leaves_out_a_users_own_files(tmp_path):
+    source = tmp_path / "source"
+    own = {"CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml", "include/pirun.h", "python/pirun/py.typed"}
+    for name in own | {"my-checkpoint/config.json", "report.html", "limits.json"}:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).write_bytes((ROOT / name).read_bytes() if name in own else b"private")
+    with tarfile.open(source_archive(source, tmp_path)) as archive:
+        assert {name.partition("/")[2] for name in archive.getnames()} == own | {"PKG-INFO"}
 
 
 def test_the_plugin_has_and_needs_the_programs_version(tmp_path):

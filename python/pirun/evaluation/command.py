@@ -23,7 +23,7 @@ def _check_extra() -> None:
         except ImportError as problem:
             raise UnsupportedError(
                 f"reading a dataset needs the extra pirun[eval], but {sys.executable} cannot import {name} "
-                f"({problem}); run `pip install 'pirun[eval]'` there"
+                f"({problem}); install pirun's wheel or source again with that extra, as in `pip install '.[eval]'`"
             ) from None
 
 

@@ -122,7 +122,7 @@ def serve_until_stopped(args: argparse.Namespace, cleanup: ExitStack) -> None:
 def main() -> None:
     args = parse_arguments()
     if not find_spec("ray"):
-        sys.exit("pirun: error: a fleet needs Ray; run `pip install 'pirun[ray]'` in this environment")
+        sys.exit("pirun: error: a fleet needs Ray; install pirun with its extra, as in `pip install '.[ray]'`")
     try:
         with ExitStack() as cleanup:
             serve_until_stopped(args, cleanup)
