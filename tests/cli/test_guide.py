@@ -71,7 +71,7 @@ def reader(tmp_path, default_precision):
     with contextlib.ExitStack() as stack:
 
         def start(edits):
-            made = Reader(tmp_path, {"SECONDS = 5": "SECONDS = 2"} | edits)
+            made = Reader(tmp_path, {"CHUNKS = 10": "CHUNKS = 3"} | edits)
             stack.callback(made.stop)
             return made
 
@@ -84,7 +84,7 @@ def check_rehearsals(outputs, joints):
     for printed in rehearsals:
         *actions, summary = printed.splitlines()
         assert {len(action.strip("[]").split()) for action in actions} == {joints}
-        assert re.match(r"[1-9]\d* chunks", summary)
+        assert summary.startswith("3 chunks")
 
 
 def test_with_the_demo(reader, tmp_path):
@@ -107,7 +107,7 @@ def test_with_an_arm_of_six_joints_and_no_dataset(reader):
     case = find_case("lerobot07-pi05/native")
     edits = {
         "MODEL=demo": f"MODEL={shlex.quote(str(case.checkpoint))}",
-        'pirun verify "$MODEL" --precision int8 --dataset "$DATASET"': 'pirun verify "$MODEL"',
+        ' --dataset "$DATASET"': "",
         '["observation.images.table"]': '["front", "wrist"]',
         "[0.5, 1.5]": json.dumps(case.data["state"]),
         "[-1.5, 0.0]": str([-1000] * 6),
