@@ -63,3 +63,14 @@ bool column_range(const cJSON *description, const char *part, int index, double 
     }
     return lowest || mean;
 }
+
+bool has_joint_limits(const cJSON *description)
+{
+    const cJSON *field, *entry;
+    const cJSON *limits = value_at(description, "recipe.limits");
+    cJSON_ArrayForEach (field, limits)
+        cJSON_ArrayForEach (entry, field)
+            if (cJSON_IsNumber(entry))
+                return true;
+    return false;
+}

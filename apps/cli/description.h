@@ -17,5 +17,8 @@ text list_at(const cJSON *root, const char *path);
 /* The name of column `index` of "recipe.state" or "recipe.actions", or else its number. */
 text column_name(const cJSON *description, const char *part, int index);
 
+/* Whether the recipe bounds the actions or their steps. */
+bool has_joint_limits(const cJSON *description);
+
 /* The span that most of the column's training data lay in, if the recipe has statistics for it. */
 bool column_range(const cJSON *description, const char *part, int index, double *low, double *high);

@@ -139,6 +139,33 @@ static void print_actions(const cJSON *d)
             robot);
 }
 
+static text describe_limits(const cJSON *limits, int column)
+{
+    static const struct {
+        const char *field, *words;
+    } kinds[] = {{"low", "at least"}, {"high", "at most"}, {"max_step", "steps of up to"}};
+    text about = {""};
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        const cJSON *limit = cJSON_GetArrayItem(value_at(limits, kinds[i].field), column);
+        if (cJSON_IsNumber(limit))
+            text_list(&about, text_format("%s %g", kinds[i].words, number_at(limit, "")).s);
+    }
+    return about.s[0] ? about : (text){"none"};
+}
+
+static void print_limits(const cJSON *d)
+{
+    if (!has_joint_limits(d)) {
+        say("\nJoint limits\n  none; a recipe's \"limits\" sets them\n");
+        return;
+    }
+    const cJSON *limits = value_at(d, "recipe.limits");
+    bool clamps = text_equal(string_at(limits, "on_breach"), "clamp");
+    say("\nJoint limits, in robot units; an action past them is %s\n", clamps ? "clamped" : "refused");
+    for (int i = 0; i < (int)number_at(d, "recipe.actions.width"); i++)
+        say("    %-24s %s\n", column_name(d, "recipe.actions", i).s, describe_limits(limits, i).s);
+}
+
 static void print_prompt(const cJSON *d)
 {
     say("\nPrompt\n  %s, at most %.0f tokens\n", quoted(string_at(d, "recipe.prompt.template")).s,
@@ -218,6 +245,7 @@ static bool run_inspect(const arguments *args, arena *memory, pirun_error *err)
     print_state(description);
     print_history(description);
     print_actions(description);
+    print_limits(description);
     print_prompt(description);
     print_assumptions(description);
     print_running(description);

@@ -200,6 +200,10 @@ static bool run_serve(const arguments *args, arena *memory, pirun_error *err)
     settings.recorder = folder ? recorder_open(folder, pirun_policy_describe(loaded.policy), memory, err) : NULL;
     if (folder && !settings.recorder && !go_on_if_disk_is_full(&folder, err))
         return false;
+    if (has_joint_limits(loaded.description))
+        log_info(&console, "the recipe's joint limits are in force");
+    else
+        log_info(&console, "no joint limits are set; a --recipe with \"limits\" sets them");
     log_info(&console, "loaded in %.1f s; warming up", loaded.load_ms / 1e3);
     server *s = server_open(&settings, &loaded, address, memory, err);
     return s && announce(address, &settings, flag_is_on(args, "json"), err) && server_run(s, err);

@@ -51,7 +51,7 @@ guard_rules *guard_rules_open(const recipe *r, check_set allowed, const logger *
 bool guard_refuse_policy(guard_rules *rules, check_kind kind, const char *message, pirun_error *err)
 {
     if (!(rules->allowed >> kind & 1))
-        return fail(err, PIRUN_BAD_FILE, "%s" HOW_TO_ALLOW, message, CHECK_CODES[kind]);
+        return fail(err, PIRUN_BAD_FILE, "%s [%s]" HOW_TO_ALLOW, message, CHECK_CODES[kind], CHECK_CODES[kind]);
     warnings_add(&rules->standing, CHECK_CODES[kind], "", message);
     log_warning(rules->log, "%s [%s]", message, CHECK_CODES[kind]);
     return true;
@@ -115,9 +115,10 @@ bool guard_refuse(guard *g, check_kind kind, const char *subject, pirun_error *e
         return true;
     }
     g->refusal = CHECK_CODES[kind];
+    error_set(err, PIRUN_BAD_REQUEST, "%s [%s]", message.s, g->refusal);
     if (kind >= CHECK_ALLOWABLE_COUNT)
-        return fail(err, PIRUN_BAD_REQUEST, "%s [%s]", message.s, g->refusal);
+        return false;
     if (g->rules->is_remote)
-        return fail(err, PIRUN_BAD_REQUEST, "%s" HOW_TO_ALLOW_ON_SERVER, message.s, g->refusal);
-    return fail(err, PIRUN_BAD_REQUEST, "%s" HOW_TO_ALLOW, message.s, g->refusal);
+        return fail_also(err, HOW_TO_ALLOW_ON_SERVER, g->refusal);
+    return fail_also(err, HOW_TO_ALLOW, g->refusal);
 }

@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from harness import Pirun
 from harness.package import pirun
-from harness.server import demo_message
+from harness.server import Server, demo_message
 
 STATE = np.array([0.5, 1.5])
 
@@ -92,3 +93,17 @@ def test_the_queue_holds_the_steps_where_chunks_join(limited):
 def test_limits_that_make_no_sense_are_refused(limited, limits, saying):
     with pytest.raises(pirun.Error, match=saying):
         limited(**limits)
+
+
+def test_inspect_and_the_server_say_which_limits_hold(tmp_path):
+    program = Pirun(tmp_path)
+    limits = {"low": [-3, None], "max_step": [0.25, None], "first_step": "from_state", "on_breach": "clamp"}
+    (tmp_path / "limits.json").write_text(json.dumps({"limits": limits}))
+    (tmp_path / "nulls.json").write_text(json.dumps({"limits": {"low": [None, None]}}))
+    shown = " ".join(program.succeeds("inspect", "demo", "--recipe=limits.json").stdout.split())
+    assert "is clamped shoulder at least -3, steps of up to 0.25 elbow none" in shown
+    assert "Joint limits\n  none" in program.succeeds("inspect", "demo", "--recipe=nulls.json").stdout
+    for flags, saying in [(["--recipe=limits.json"], "limits are in force"), ([], "no joint limits")]:
+        with Server(tmp_path, "demo", *flags) as server:
+            pass
+        assert saying in server.log
