@@ -64,6 +64,7 @@ class Reader:
             self.server.send_signal(signal.SIGINT)
             self.server.communicate()
             assert self.server.returncode == 0
+            self.server = None
 
 
 @pytest.fixture
@@ -100,7 +101,15 @@ def test_with_the_demo(reader, tmp_path):
     script = tmp_path / "robot.py"
     script.write_text(script.read_text().replace("[0.5, 1.5]", "[29.0, 86.0]"))  # in degrees
     refused = following.run("python robot.py")
-    assert (refused.returncode, refused.stdout) == (1, "") and re.search("Stopped: .*state-range", refused.stderr)
+    assert (refused.returncode, refused.stdout) == (1, "") and re.search(r"Stopped: .*\[state-range\]", refused.stderr)
+
+    script.write_text(script.read_text().replace("[29.0, 86.0]", "[0.5, 1.5]").replace("(0, 256,", "(0, 1,"))
+    blind = following.run("python robot.py")
+    assert (blind.returncode, blind.stdout) == (1, "") and re.search("Stopped: .*lens cap", blind.stderr)
+
+    following.stop()
+    alone = following.run("python robot.py")
+    assert alone.returncode == 1 and re.fullmatch("Stopped: .*Connection refused.*\n", alone.stderr)
 
 
 def test_with_an_arm_of_six_joints_and_no_dataset(reader):
