@@ -68,7 +68,8 @@ def test_it_is_small_and_has_every_case(root):
 def test_only_glibc_zlib_and_zstd_come_from_the_host(root, file):
     needed = libraries_of(root / file)
     from_host = {name.split(".")[0] for name, path in needed.items() if not path.is_relative_to(root)}
-    assert {"libc", "libzstd"} <= from_host <= {"libc", "libm", "libresolv", "libz", "libzstd"}
+    glibc = {"libc", "libdl", "libm", "libpthread", "libresolv"}
+    assert {"libc", "libzstd"} <= from_host <= glibc | {"libz", "libzstd"}
     assert needed["libcjson.so.1"].is_relative_to(root)
 
 
