@@ -23,6 +23,7 @@ extern "C" {
 #define PIRUN_VERSION "0.1.0"
 
 #define PIRUN_MAX_IMAGE_SIDE 8192 /* the most pixels that an image may have in width, and in height */
+#define PIRUN_MAX_BATCH 128       /* the largest `max_batch` */
 
 /* The version of the library that is loaded, which may be newer than this header. */
 PIRUN_API const char *pirun_version(void);

@@ -7,7 +7,7 @@
 #include "cli/timings.h"
 #include "commands/commands.h"
 
-enum { MAX_RUNS = 1000000, MAX_STAGES = 8, MAX_BATCH = 128 };
+enum { MAX_RUNS = 1000000, MAX_STAGES = 8 };
 
 static const flag_group bench_flags = {
     "Measuring",
@@ -36,7 +36,7 @@ static bool samples_from_flags(const arguments *args, arena *memory, samples *s,
         return false;
     if (!flag_int(args, "warmup", 0, MAX_RUNS, &s->warmup, err))
         return false;
-    if (!flag_int(args, "batch", 1, MAX_BATCH, &s->batch, err))
+    if (!flag_int(args, "batch", 1, PIRUN_MAX_BATCH, &s->batch, err))
         return false;
 
     size_t runs = (size_t)s->runs;
@@ -161,7 +161,7 @@ static void print_summary(const cJSON *r)
 static bool set_max_batch(const arguments *args, int batch, pirun_options *options, pirun_error *err)
 {
     int most = batch;
-    if (!flag_int(args, "max-batch", 1, MAX_BATCH, &most, err))
+    if (!flag_int(args, "max-batch", 1, PIRUN_MAX_BATCH, &most, err))
         return false;
     if (most < batch)
         return fail(err, PIRUN_BAD_ARGUMENT, "--batch is %d, but --max-batch is only %d; leave --max-batch out", batch,

@@ -6,8 +6,6 @@
 
 #include <limits.h>
 
-enum { MAX_BATCH = 128 };
-
 static const flag_group eval_flags = {
     "Evaluating",
     (const flag[]){
@@ -51,7 +49,7 @@ static bool check_numbers(const arguments *args, pirun_error *err)
     int number = 1;
     uint64_t seed;
     return flag_int(args, "every", 1, INT_MAX, &number, err) && flag_int(args, "frames", 1, INT_MAX, &number, err) &&
-           flag_int(args, "max-batch", 1, MAX_BATCH, &number, err) && flag_seed(args, "seed", &seed, err);
+           flag_int(args, "max-batch", 1, PIRUN_MAX_BATCH, &number, err) && flag_seed(args, "seed", &seed, err);
 }
 
 static bool run_eval(const arguments *args, arena *memory, pirun_error *err)

@@ -4,7 +4,7 @@
 #include "onnx/schema.h"
 #include "recipe/recipe.h"
 
-enum { EXPORT_FORMAT = 2, EXPORT_MAX_BATCH = 128 };
+enum { EXPORT_FORMAT = 2 };
 
 /* The keys of the model's metadata. */
 #define EXPORT_ABOUT "pirun.export" /* JSON: the format, and what else the recipe does not say */

@@ -155,7 +155,7 @@ static void prepare(const pirun_context *c, slot *s)
 /* `group` has prepared slots, as many as the runner takes at once. Returns the seconds spent on finishing them. */
 static double run_and_finish(pirun_context *c, slot *const *group, int count)
 {
-    const network_inputs *inputs[BATCH_MAX_REQUESTS];
+    const network_inputs *inputs[PIRUN_MAX_BATCH];
     for (int i = 0; i < count; i++)
         inputs[i] = group[i]->inputs;
     pirun_error err;
@@ -184,7 +184,7 @@ static void infer(pirun_context *c, pirun_batch_item *items, int count)
     c->times = (stage_times){0};
 
     double start = platform_seconds();
-    slot *sound[BATCH_MAX_REQUESTS];
+    slot *sound[PIRUN_MAX_BATCH];
     int sound_count = 0;
     for (int i = 0; i < count; i++) {
         slot *s = &c->slots[i];

@@ -40,7 +40,7 @@ static const struct setting {
     {OWN(compile_mode), SETTING_TEXT, 0},
     {OWN(precision), SETTING_TEXT, 0},
     {OWN(threads), SETTING_COUNT, PROGRAM_MAX_THREADS},
-    {OWN(max_batch), SETTING_COUNT, BATCH_MAX_REQUESTS},
+    {OWN(max_batch), SETTING_COUNT, PIRUN_MAX_BATCH},
     {OWN(strict), SETTING_FLAG, 0},
     {OWN(cache_dir), SETTING_TEXT, 0},
     {OWN(time_stages), SETTING_FLAG, 0},

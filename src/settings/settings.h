@@ -5,8 +5,6 @@
 #include "compiler/program.h"
 #include "guard/checks.h"
 
-enum { BATCH_MAX_REQUESTS = 128 };
-
 struct pirun_options {
     arena memory; /* owns the strings */
     checkpoint_settings checkpoint;

@@ -55,7 +55,7 @@ void check_batches(const char *fixture, int max_batch, compile_settings settings
     rng random = {hash_bytes(HASH_START, fixture, strlen(fixture)) + (uint64_t)p};
     for (int round = 0; round < rounds; round++) {
         int count = max_batch - round % max_batch;
-        uint64_t seeds[BATCH_MAX_REQUESTS];
+        uint64_t seeds[PIRUN_MAX_BATCH];
         for (int i = 0; i < count; i++)
             seeds[i] = 1 + random_bits(&random) % 10000;
         if (round % 2 == 0 && count > 1)

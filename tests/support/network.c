@@ -64,7 +64,7 @@ bool run_made_up_batch(const pirun_policy *policy, execution *e, const uint64_t 
 {
     const model *m = &policy->parts.model;
     arena memory = {0};
-    const network_inputs *requests[BATCH_MAX_REQUESTS];
+    const network_inputs *requests[PIRUN_MAX_BATCH];
     for (int i = 0; i < count; i++)
         requests[i] = made_up_request(m, seeds[i], &memory);
     float *buffers[MODEL_MAX_INPUTS];

@@ -185,9 +185,9 @@ static bool choose_batch(const char *typed, int *batch, pirun_error *err)
     long long count = 1;
     if (typed && is_among(typed, NAMES("dynamic")))
         count = ONNX_ANY;
-    else if (typed && (!text_to_integer(typed, &count) || count < 1 || count > EXPORT_MAX_BATCH))
+    else if (typed && (!text_to_integer(typed, &count) || count < 1 || count > PIRUN_MAX_BATCH))
         return fail(err, PIRUN_BAD_ARGUMENT, "`export_batch` takes dynamic or a number from 1 to %d, not \"%s\"",
-                    EXPORT_MAX_BATCH, typed);
+                    PIRUN_MAX_BATCH, typed);
     *batch = (int)count;
     return true;
 }

@@ -51,7 +51,7 @@ static int size_of(const onnx_outline *outline, const char *name, int axis, int 
 bool onnx_match_contract(const recipe *r, onnx_source *source, pirun_error *err)
 {
     const onnx_outline *first = &source->files[0].outline;
-    source->batch = source->own ? size_of(first, "lang_tokens", 0, ONNX_ANY, EXPORT_MAX_BATCH) : 1;
+    source->batch = source->own ? size_of(first, "lang_tokens", 0, ONNX_ANY, PIRUN_MAX_BATCH) : 1;
     contract_sizes sizes = {
         .batch = source->batch,
         .tokens = size_of(first, "lang_tokens", 1, 1, RECIPE_MAX_TOKENS),
