@@ -89,7 +89,8 @@ def check_rehearsals(outputs, joints):
 
 
 def test_with_the_demo(reader, tmp_path):
-    following = reader({})
+    # The stand-in never moves, so after a stall of this machine a new chunk would start far from the last action.
+    following = reader({"[0.3, 0.3]": "[2.0, 2.0]"})
     outputs = following.follow()
     check_rehearsals(outputs, joints=2)
     printed = "".join(text for _, text in outputs)
@@ -117,6 +118,7 @@ def test_with_an_arm_of_six_joints_and_no_dataset(reader):
     edits = {
         "MODEL=demo": f"MODEL={shlex.quote(str(case.checkpoint))}",
         ' --dataset "$DATASET"': "",
+        "--record": "--record --allow action-range",  # random weights with fresh noise may go anywhere
         '["observation.images.table"]': '["front", "wrist"]',
         "[0.5, 1.5]": json.dumps(case.data["state"]),
         "[-1.5, 0.0]": str([-1000] * 6),

@@ -39,7 +39,9 @@ def slow(tmp_path_factory):
     """Flags for a policy that takes far longer than any exchange with the network, and a small request for it."""
     checkpoint = Checkpoint.random(tmp_path_factory.mktemp("slow") / "checkpoint", horizon=400)
     seen = checkpoint.observe(width=8, height=8)
-    return (checkpoint, "--steps=20", "--threads=1"), {**seen.frames, "state": seen.state, "prompt": seen.prompt}
+    message = {**seen.frames, "state": seen.state, "prompt": seen.prompt}
+    message["seed"] = 0  # with some noise, these random weights give an action that the guard refuses
+    return (checkpoint, "--steps=20", "--threads=1"), message
 
 
 def upgrade_status(server, **options):
