@@ -91,8 +91,8 @@ def test_the_example_builds_with_cmake(prefix, tmp_path, check_example):
 
 
 def test_the_manual_quotes_the_control_loop():
-    quoted = (ROOT / "docs/c-api.md").read_text().partition("## The action queue")[2].split("```")[1]
-    assert "".join(quoted.split()[1:]) in "".join((ROOT / "examples/control_loop.c").read_text().split())
+    _, quoted = code_blocks(section("docs/c-api.md", "The action queue"))[0]
+    assert "".join(quoted.split()) in "".join((ROOT / "examples/control_loop.c").read_text().split())
 
 
 @pytest.mark.parametrize("static", [False, True])

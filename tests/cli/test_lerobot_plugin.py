@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
-from harness import ROOT, TOLERANCE, action_error, find_case
+from harness import TOLERANCE, action_error, find_case, manual
 from harness.lerobot_tools import CAMERA, PATIENT, TOKENIZER, Lab, MockRobot, local, pirun
 from harness.server import serve_case
 
@@ -175,7 +175,7 @@ def test_the_manuals_command_gets_as_far_as_the_arm(lab, monkeypatch):
     def connect(config):
         raise ReachedError(config.type, list(config.cameras))
 
-    (command,) = [part for part in (ROOT / "docs/lerobot.md").read_text().split("```") if "so100_follower" in part]
+    (command,) = [code for code in manual.examples("docs/lerobot.md", "sh") if "so100_follower" in code]
     words = shlex.split(command.replace("\\\n", "").replace("me/my-pi05", str(SO100.checkpoint)))
     settings = f"--policy.settings={{tokenizer: {TOKENIZER}, precision: f32, threads: 1, strict: true}}"
     monkeypatch.setattr("lerobot.rollout.context.make_robot_from_config", connect)

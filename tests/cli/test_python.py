@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import logging
-import re
 import subprocess
 import sysconfig
 import threading
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import CASES, FULL, ROOT, TOKENIZER_MODEL, TOLERANCE, Checkpoint, cases, find_case
+from harness import CASES, FULL, ROOT, TOKENIZER_MODEL, TOLERANCE, Checkpoint, cases, find_case, manual
 from harness.hub import Hub, files_of
 from harness.package import open_case, pirun, python
 from harness.server import Server, case_message, demo_message
@@ -349,7 +348,7 @@ assert numpy.array_equal(ask(1), first)
 
 
 def test_the_manuals_examples_run(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    examples = manual.examples("docs/python.md", "python")
     assert len(examples) >= 4
     with Server(tmp_path, "demo") as server:
         code = "\n".join(examples).replace("ws://localhost:8000", server.address["url"])

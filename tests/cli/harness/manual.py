@@ -17,3 +17,8 @@ def code_blocks(text):
     """Each block's language and code."""
     blocks = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
     return [(language, textwrap.dedent(code)) for language, code in blocks]
+
+
+def examples(page, language):
+    """The code of that page's blocks in that language."""
+    return [code for found, code in code_blocks((ROOT / page).read_text()) if found == language]

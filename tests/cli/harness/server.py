@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import signal
 import socket
 import struct
@@ -17,7 +16,8 @@ from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from PIL import Image
 
 from .cases import has_history, moments
-from .program import PROGRAM, ROOT
+from .manual import examples
+from .program import PROGRAM
 
 PATIENCE = 600  # seconds; only a fault waits this long
 UNTUNED = ["--device=cpu", "--compile-mode=default"]  # the server is the same on any device, and starts sooner so
@@ -246,8 +246,7 @@ def demo_message(**changes):
 
 def example(containing):
     """The one Python example of docs/serving.md that has this text."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if containing in block)
+    (block,) = (block for block in examples("docs/serving.md", "python") if containing in block)
     return block
 
 
