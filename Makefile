@@ -22,8 +22,8 @@ configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) -
 	$(if $(WERROR),-DPIRUN_WERROR=$(WERROR)) $(2) $(CMAKE_FLAGS)
 
 .NOTPARALLEL:
-.PHONY: build demo install dist archive wheels clean lint format fuzz test test-full test-native test-address test-threads test-fuzz \
-	test-cross test-gpu test-dist test-lerobot test-fleet build-tests build-address test-packages
+.PHONY: build demo install dist archive wheels clean lint format fuzz test test-full test-native test-address \
+	test-threads test-fuzz test-cross test-gpu test-dist test-lerobot test-fleet build-tests build-address test-packages
 
 build:
 	@scripts/install-packages build
